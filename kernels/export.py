@@ -17,6 +17,7 @@ from tilewright.contracts.files import write_atomically
 from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target, load_target
 from tilewright.kernels.renaming import bound_names, free_name, used_names
+from tilewright.verifier.candidate import target_facts
 
 # One row of `SCHEDULES`: the shapes that it serves, and build's arguments for them.
 Row = tuple[Mapping[str, Any], Mapping[str, Any]]
@@ -139,7 +140,7 @@ def _instance(contract: Contract, target: Target) -> str:
         formula.evaluate(text, example)  # Refuses all but integer arithmetic, which the launcher relies on.
     facts = {
         "name": contract.name,
-        "target": target.name,
+        "target": target_facts(target),
         "arch": target.arch,
         "capability": divmod(int(re.sub(r"\D", "", target.arch)), 10),
         "inputs": [(each.name, each.shape, each.dtype) for each in contract.inputs],

@@ -97,6 +97,7 @@ class _Launcher:
             raise ValueError(f"{self.name} is for {arch}, and this device is sm_{major}{minor}. Export it for that.")
 
     def schedule(self, fields: dict[str, _Any]) -> dict[str, _Any]:
+        fields = fields | self.contract["target"]
         for when, schedule in self.file.get("SCHEDULES", ()):
             if all(name in fields and self.within(fields[name], allowed) for name, allowed in when.items()):
                 return dict(schedule)
@@ -108,7 +109,7 @@ class _Launcher:
         import tilelang.language
 
         symbols = {name: tilelang.language.dynamic(name) for name in self.file.get("DYNAMIC", ())}
-        offered = fields | symbols | {"target": self.contract["target"]}
+        offered = fields | symbols | self.contract["target"]
         named = inspect.signature(self.file["build"]).parameters
         return self.file["build"](**{name: offered[name] for name in named if name in offered} | self.schedule(fields))
 

@@ -15,7 +15,6 @@ from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.domain import Domain
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.model import Contract, Workload
-from tilewright.contracts.ranges import matches
 from tilewright.contracts.targets import Target, load_target
 from tilewright.kernels.export import Row
 from tilewright.kernels.tuned import Result, Shelf, shape_key
@@ -99,8 +98,7 @@ def tune(
     choices = []
     for each in wanted:
         best = (stored | measured).get(shape_key(each))
-        defaults = {name: value for name, value in declared.defaults.items() if name not in (*each.fields(), "target")}
-        schedule = defaults | (best.schedule if best else own_schedule(declared, each))
+        schedule = declared.default_schedule(contract) | (best.schedule if best else declared.schedule_at(each, target))
         origin: Any = "measured" if shape_key(each) in measured else "stored" if best else "file"
         choices.append(Choice(workload=each.name, shape=each.shape, schedule=schedule, origin=origin, result=best))
     return Tuning(
@@ -129,10 +127,6 @@ def device_for(target: Target) -> str | None:
     return device.name if device and device.target == target.name else None
 
 
-def own_schedule(declared: Declarations, shape: Shape) -> Schedule:
-    return next((schedule for when, schedule in declared.schedules if matches(when, shape)), {})
-
-
 def is_faster(challenger: Timing, holder: Timing) -> bool:
     return challenger.microseconds < holder.microseconds * (1 - max(_LEAST_GAIN, challenger.spread, holder.spread))
 
@@ -147,7 +141,7 @@ class _Search:
         self.complete = True
 
     def time(self, workloads: list[Workload], deadline: float) -> None:
-        own = self._distinct([own_schedule(self.declared, each) for each in workloads])
+        own = self._distinct([self.declared.schedule_at(each, self.target) for each in workloads])
         schedules = self._distinct(own + self._space())
         size = len(schedules) if deadline == math.inf else max(len(own), _BATCH // len(workloads), 1)
         self.trials = {each: [] for each in workloads}
@@ -198,7 +192,7 @@ class _Search:
         ]
         if not passed:
             return None
-        own, defaults = own_schedule(self.declared, workload), self.declared.defaults
+        own, defaults = self.declared.schedule_at(workload, self.target), self.declared.defaults
         baseline = next((timing for timing, schedule in passed if defaults | schedule == defaults | own), None)
         timing, schedule = min(passed, key=lambda entry: entry[0].microseconds)
         if baseline and not is_faster(timing, baseline):

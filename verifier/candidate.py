@@ -13,7 +13,7 @@ from tilewright.contracts.case import Shape
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.model import Contract
 from tilewright.contracts.ranges import Range, matches
-from tilewright.contracts.targets import Target
+from tilewright.contracts.targets import TARGETS, Target
 from tilewright.verifier import sandbox
 from tilewright.verifier.compiler_text import shortened, warnings_in
 from tilewright.verifier.findings import Fault
@@ -24,6 +24,12 @@ from tilewright.verifier.program import Program
 MOST_BYTES = 1 << 20
 TRACE_SECONDS = 20.0
 _MOST_ROWS = 64
+# What `build` may ask about the target, and the field of `Target` that answers.
+_TARGET_FACTS = {"target": "name", "target_shared_bytes": "shared_bytes_per_block", "target_warp": "warp"}
+
+
+def target_facts(target: Target) -> dict[str, Any]:
+    return {name: getattr(target, field) for name, field in _TARGET_FACTS.items()}
 
 
 class Declarations(BaseModel, frozen=True, extra="forbid"):
@@ -36,6 +42,21 @@ class Declarations(BaseModel, frozen=True, extra="forbid"):
     domain: dict[str, Range] = {}
     pass_configs: dict[str, Any] = {}
     schedules: list[tuple[dict[str, Range], dict[str, Any]]] = []
+
+    def rows_on(self, target: Target) -> list[tuple[dict[str, Range], dict[str, Any]]]:
+        """The rows of `SCHEDULES` that apply on a target, each with its conditions on the shape."""
+        return [
+            ({name: allowed for name, allowed in when.items() if name != "target"}, schedule)
+            for when, schedule in self.schedules
+            if "target" not in when or target.name in when["target"]
+        ]
+
+    def schedule_at(self, shape: Shape, target: Target) -> dict[str, Any]:
+        return next((schedule for when, schedule in self.rows_on(target) if matches(when, shape)), {})
+
+    def default_schedule(self, contract: Contract) -> dict[str, Any]:
+        given = {*(each.name for each in (*contract.dims, *contract.attributes)), "dtype", *_TARGET_FACTS}
+        return {name: value for name, value in self.defaults.items() if name not in given}
 
 
 class KernelFile:
@@ -87,8 +108,10 @@ class KernelFile:
             raise Fault(
                 "bad-kernel-file", f"{name} is malformed at {where}: {problem['msg']}.", self.line_of(name)
             ) from None
-        if len(found.schedules) > _MOST_ROWS:
-            raise Fault("bad-kernel-file", f"SCHEDULES may have at most {_MOST_ROWS} rows.", self.line_of("SCHEDULES"))
+        for named in (when["target"] for when, _ in found.schedules if "target" in when):
+            if not named.values or not set(named.values) <= set(TARGETS):
+                message = f"SCHEDULES names the target {named.model_dump()}, and may name only: {', '.join(TARGETS)}."
+                raise Fault("bad-kernel-file", message, self.line_of("SCHEDULES"))
         return found
 
     def line_of(self, start: str) -> Place | None:
@@ -122,19 +145,22 @@ class Candidate:
     def _check_declarations(self) -> None:
         declared, dims = self.declared, [dim.name for dim in self.contract.dims]
         fields = [*dims, *(option.name for option in self.contract.attributes), "dtype"]
-        tunable = set(declared.defaults) - {*fields, "target"}
-        if missing := [name for name in declared.parameters if name not in (*fields, "target", *declared.defaults)]:
+        tunable, given = set(declared.default_schedule(self.contract)), [*fields, *_TARGET_FACTS]
+        if len(declared.rows_on(self.target)) > _MOST_ROWS:
+            message = f"SCHEDULES may have at most {_MOST_ROWS} rows for one target."
+            raise Fault("bad-kernel-file", message, self.file.line_of("SCHEDULES"))
+        if missing := [name for name in declared.parameters if name not in (*given, *tunable)]:
             message = f"`build` needs {', '.join(missing)}, which {self.contract.name} does not give. It may name "
             raise Fault(
                 "wrong-signature",
-                f"{message}{', '.join(fields)}; the rest need defaults.",
+                f"{message}{', '.join(given)}; the rest need defaults.",
                 self.file.line_of("def build"),
             )
         allowed = {
             "DYNAMIC": (declared.dynamic, dims),
             "DOMAIN": (declared.domain, fields),
             "SPACE": (declared.space, tunable),
-            "SCHEDULES": ([name for when, _ in declared.schedules for name in when], fields),
+            "SCHEDULES": ([name for when, _ in declared.schedules for name in when], [*fields, "target"]),
             "SCHEDULES ": ([name for _, schedule in declared.schedules for name in schedule], tunable),
         }
         for title, (names, known) in allowed.items():
@@ -147,12 +173,10 @@ class Candidate:
             )
 
     def schedule_at(self, shape: Shape) -> dict[str, Any]:
-        if self.schedule is not None:
-            return self.schedule
-        return next((schedule for when, schedule in self.declared.schedules if matches(when, shape)), {})
+        return self.declared.schedule_at(shape, self.target) if self.schedule is None else self.schedule
 
     def _request(self, shape: Shape) -> dict[str, Any]:
-        given = shape.shape.fields() | {"target": self.target.name}
+        given = shape.shape.fields() | target_facts(self.target)
         dynamic = [name for name in self.declared.dynamic if name in self.declared.parameters]
         named = {name: given[name] for name in self.declared.parameters if name in given and name not in dynamic}
         return {"arguments": named | self.schedule_at(shape), "dynamic": dynamic}

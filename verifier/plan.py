@@ -140,7 +140,8 @@ class Plan:
             trials.append(Trial(self._cheap(self._shape(few | {name: longest}, keep=name), name), kinds=kinds))
         for name, size in self._thresholds():
             trials.append(Trial(self._cheap(self._shape(few | {name: size}, keep=name), name)))
-        for when, _ in self.candidate.declared.schedules if self.candidate.schedule is None else ():
+        rows = self.candidate.declared.rows_on(self.candidate.target)
+        for when, _ in rows if self.candidate.schedule is None else ():
             with contextlib.suppress(UsageError):
                 within = Domain(
                     self.contract, self.candidate.target, {n: self.domain.ranges[n] & r for n, r in when.items()}

@@ -15,7 +15,7 @@ from tilewright.contracts.dtypes import FORMATS, dtype_name
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.ranges import Range
 
-RESERVED = frozenset({"dtype", "form", "target", "values", "seed"})
+RESERVED = frozenset({"dtype", "form", "target", "target_shared_bytes", "target_warp", "values", "seed"})
 _OPERAND = re.compile(
     r"\s*(?P<name>[A-Za-z_]\w*)\s*(?::\s*(?P<dtype>[\w.]+))?\s*\[(?P<shape>[^\]]*)\]"
     r"(?:\s*in\s+(?P<low>\S*?)\.\.(?P<closed>=?)(?P<high>\S*)(?:\s+or\s+(?P<marker>-?\d+))?)?"
