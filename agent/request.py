@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from tilewright.agent.guide import guide_for
 from tilewright.agent.job import Candidate, Job
 from tilewright.agent.record import without_folders
 from tilewright.contracts.page import page
@@ -14,7 +15,6 @@ from tilewright.knowledge.collection import cards_for, find_card
 from tilewright.knowledge.search import ask
 from tilewright.verifier.findings import CODES, Finding
 
-GUIDE = Path(__file__).parent / "guide.md"
 _OPENING_CARDS = 4
 _REPAIR_CARDS = 4
 _FINDINGS = 5
@@ -38,7 +38,7 @@ class Requests:
             "A verifier will judge it against this contract, and you will see what it finds.",
             page(job.contract),
             self._scope(),
-            GUIDE.read_text(encoding="utf-8"),
+            guide_for(job.target),
             _card_section("Cards from the knowledge base", self._cards),
             self._library_kernels(),
         ]

@@ -62,6 +62,8 @@ class FrontMatter(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
     # A name and never a path, since a contract file is trusted code and a card is not.
     contract: Annotated[str, StringConstraints(pattern=r"^\w+$")] | None = None
     """Set when its examples are whole kernels for this contract. They are then verified, and it can be withheld."""
+    porting: bool = False
+    """It says how its backends differ from CUDA, so an author who ports a kernel to or from one of them gets it."""
 
     @field_validator("tilelang")
     @classmethod

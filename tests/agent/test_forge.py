@@ -198,6 +198,6 @@ def test_options_that_cannot_work_are_refused(forge_swiglu, options):
 @pytest.mark.sweep
 def test_the_guides_example_is_right(server, out):
     contract = Path(__file__).parent / "subtract_max.py"
-    guide = files("tilewright.agent").joinpath("guide.md").read_text()
+    guide = files("tilewright.agent").joinpath("guides/cuda.md").read_text()
     server.replies = [guide]
     assert forge(contract, TARGET, **server.options, out=out, attempts=1, tune=False).status == "accepted"

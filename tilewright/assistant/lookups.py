@@ -63,7 +63,8 @@ def card_text(card: "Card", whole: bool = True) -> replies.CardText:
     return replies.CardText(id=card.id, title=card.title, text=card.text if whole else None, outdated=outdated(card))
 
 
-def guide() -> str:
-    from tilewright.agent.request import GUIDE
+def guide(target: str = "cuda:sm_90a") -> str:
+    from tilewright.agent.guide import guide_for
+    from tilewright.contracts.targets import load_target
 
-    return GUIDE.read_text(encoding="utf-8")
+    return guide_for(load_target(target))
