@@ -48,7 +48,8 @@ def nearest(
 
 
 def _for_target(target: Target) -> dict[str, Entry]:
-    return {e.contract: e for e in entries() if e.backend == target.backend and e.contract in names()}
+    every = [entry for entry in entries() if entry.contract in names()]
+    return {e.contract: e for folder in reversed(target.kernel_folders) for e in every if e.backend == folder}
 
 
 def _likeness(wanted: Contract, other: Contract) -> tuple[float, ...]:

@@ -15,6 +15,7 @@ from tilewright.contracts.model import Contract
 from tilewright.contracts.ranges import Range, matches
 from tilewright.contracts.targets import TARGETS, Target
 from tilewright.verifier import sandbox
+from tilewright.verifier.backends import backend_for
 from tilewright.verifier.compiler_text import shortened, warnings_in
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Place
@@ -201,5 +202,6 @@ class Candidate:
         if key not in self._programs:
             text = self.retraced(shape)
             options, schedule = self.declared.pass_configs, self.schedule_at(shape)
-            self._programs[key] = Program(read(text), text, options, schedule, self.target.arch)
+            function = backend_for(self.target).as_traced(read(text))
+            self._programs[key] = Program(function, text, options, schedule, self.target)
         return self._programs[key]

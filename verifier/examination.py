@@ -18,6 +18,7 @@ from tilewright.verifier.plan import Plan
 from tilewright.verifier.program import Program
 from tilewright.verifier.record import Effort, Record
 from tilewright.verifier.static import checks
+from tilewright.verifier.verdict import Resources
 
 
 @contextmanager
@@ -87,6 +88,9 @@ class Examination:
             if shape not in self.lowered:
                 self.builds.start(self.program(shape))
                 self.lowered.append(shape)
+
+    def launches(self, shape: Shape) -> list[Resources]:
+        return self.artifact(shape).launches_on(self.program(shape).grids(self.contract, shape))
 
     def artifact(self, shape: Shape, compile: bool = False) -> Artifact:
         program, record = self.program(shape), self.record

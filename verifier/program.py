@@ -12,12 +12,14 @@ import numpy as np
 from tilewright.contracts.case import Shape
 from tilewright.contracts.dtypes import SPELLINGS
 from tilewright.contracts.model import Contract
+from tilewright.contracts.targets import Target
 from tilewright.verifier.device.messages import Allocation
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.effects import touches
 from tilewright.verifier.ir.nodes import Buffer, Call, Expr, Function, Launch, Loop, Statement, Var
 from tilewright.verifier.ir.walk import find, walk
 from tilewright.verifier.simulator.intervals import Interval, interval
+from tilewright.verifier.simulator.run import facts_of
 
 MOST_SCRATCH_BYTES = 16 << 30
 
@@ -29,7 +31,7 @@ class Program:
     text: str
     declared_options: dict[str, Any]
     schedule: dict[str, Any]
-    arch: str
+    target: Target
     # The shapes at which the static checks have passed.
     checked: set[Shape] = field(default_factory=set)
 
@@ -41,7 +43,7 @@ class Program:
 
     @property
     def has_wgmma(self) -> bool:
-        return self.arch == "sm_90a" and not self.pass_options.get("tl.disable_wgmma")
+        return self.target.arch == "sm_90a" and not self.pass_options.get("tl.disable_wgmma")
 
     @cached_property
     def hash(self) -> str:
@@ -71,6 +73,21 @@ class Program:
                 if isinstance(size, Var):
                     bound.setdefault(size, actual)
         return bound
+
+    def grids(self, contract: Contract, shape: Shape) -> list[tuple[int, ...] | None]:
+        """Each launch's blocks along its axes, where they follow from the shape."""
+        known = self.known_at(contract, shape)
+        bounds = ([interval(axis.extent, known) for axis in launch.grid] for launch in find(self.function, Launch))
+        return [
+            tuple(int(low) for low, _ in grid) if all(low == high for low, high in grid) else None for grid in bounds
+        ]
+
+    def known_at(self, contract: Contract, shape: Shape) -> dict[Var, Interval]:
+        """The run-time sizes, and what the host works out from them."""
+        known = known_sizes(self.symbols(contract, shape))
+        for var, value in facts_of(self.function).defined.items():
+            known[var] = interval(value, known)
+        return known
 
     def allocations(self, contract: Contract, shape: Shape) -> list[Allocation]:
         """The contract's inputs and outputs, then scratch."""

@@ -111,9 +111,7 @@ def _profile(examination: Examination, coverage: Coverage) -> None:
     contract, record, target = examination.contract, examination.record, examination.candidate.target
     workloads = examination.domain.workloads
     estimates = [
-        profile.estimate(
-            contract, target, each, examination.artifact(each.shape).launches, coverage.simulated.get(each.shape)
-        )
+        profile.estimate(contract, target, each, examination.launches(each.shape), coverage.simulated.get(each.shape))
         for each in workloads
     ]
     record.profile = Profile(kind="estimate", workloads=estimates)

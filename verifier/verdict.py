@@ -32,6 +32,8 @@ class Resources(BaseModel, frozen=True):
 
     threads: int
     shared_bytes: int
+    # Blocks along x, y and z, at the shape that this is reported for.
+    grid: tuple[int, ...] | None = None
     registers: int | None = None
     spill_bytes: int | None = None
     occupancy: float | None = None
@@ -58,6 +60,8 @@ class WorkloadProfile(BaseModel, frozen=True):
     # The rest needs a device.
     time: Timing | None = None
     peers: dict[str, Timing] = {}
+    # Why a peer that applies did not run.
+    absent_peers: dict[str, str] = {}
     best_peer: str | None = None
     speedup: float | None = None
     roofline_share: float | None = None

@@ -7,12 +7,12 @@ from tilewright.contracts.targets import TARGETS
 
 
 def _without(*archs: str) -> tuple[str, ...]:
-    return tuple(name for name, target in TARGETS.items() if target.backend == "cuda" and target.arch not in archs)
+    return tuple(name for name, target in TARGETS.items() if target.arch.startswith("sm_") and target.arch not in archs)
 
 
-FROM_AMPERE = _without("sm_75")
-FROM_HOPPER = _without("sm_75", "sm_80", "sm_86", "sm_89")
-HOPPER = ("cuda:sm_90a",)
+FROM_AMPERE = _without("sm_70", "sm_75")
+FROM_HOPPER = _without("sm_70", "sm_75", "sm_80", "sm_86", "sm_89")
+HOPPER = tuple(name for name, target in TARGETS.items() if target.arch == "sm_90a")
 TENSOR_MEMORY = ("cuda:sm_100a",)
 
 

@@ -22,10 +22,10 @@ class Lowered:
 
 
 def lower(function: Any, target: Any, options: dict[str, Any]) -> Lowered:
-    from tilewright.verifier.backends.cuda_jobs import _KeepHost
+    from tilewright.verifier.backends.lowering import KeepHost
 
     hosts: list[Any] = []
-    with tvm.transform.PassContext(opt_level=3, config=options, instruments=[_KeepHost(hosts)]), target:
+    with tvm.transform.PassContext(opt_level=3, config=options, instruments=[KeepHost(hosts)]), target:
         made = tilelang.lower(function, target=target)
     kernels = {name.name_hint: tvm.ir.save_json(kernel) for name, kernel in made.device_mod.functions.items()}
     return Lowered(made.kernel_source, str(made.host_mod), tvm.ir.save_json(hosts[0]), kernels)

@@ -1,11 +1,10 @@
-"""One adapter for each family of chips."""
+"""One adapter for each family of chips: the module of the backend's name, whose `ADAPTER` is a `Backend`."""
+
+import importlib
 
 from tilewright.contracts.targets import Target
 from tilewright.verifier.backends.base import Backend
-from tilewright.verifier.backends.cuda import Cuda
-
-_ADAPTERS: dict[str, type[Backend]] = {"cuda": Cuda}
 
 
 def backend_for(target: Target) -> Backend:
-    return _ADAPTERS[target.backend](target)
+    return importlib.import_module(f"{__name__}.{target.backend}").ADAPTER(target)

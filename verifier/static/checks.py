@@ -7,6 +7,8 @@ from tilewright.contracts.case import Shape
 from tilewright.contracts.model import Contract
 from tilewright.contracts.primitives import by_operation
 from tilewright.contracts.targets import Target
+from tilewright.verifier.backends import backend_for
+from tilewright.verifier.backends.base import check_threads
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.effects import touches
 from tilewright.verifier.ir.nodes import Buffer, Call, Const, Function, Launch, Statement
@@ -28,6 +30,7 @@ def check(program: Program, contract: Contract, target: Target, shape: Shape) ->
             check_allowed(program)
         _signature(program, contract, shape)
         if not program.checked:
+            backend_for(target).check(program)
             check_primitives(program.function, target)
             for launch in find(program.function, Launch):
                 patterns.check_constant_offsets(facts_of(program.function, launch))
@@ -123,11 +126,8 @@ def check_primitives(function: Function, target: Target) -> None:
 
 def _limits(program: Program, contract: Contract, target: Target, shape: Shape) -> None:
     """Shared memory waits for the compiler, which both multiplies tiles by stages and reuses dead ones."""
-    function = program.function
-    known = known_sizes(program.symbols(contract, shape))
-    for var, value in facts_of(function).defined.items():
-        known[var] = interval(value, known)
-    for launch in find(function, Launch):
+    known = program.known_at(contract, shape)
+    for launch in find(program.function, Launch):
         check_threads(
             math.prod(axis.extent.value for axis in launch.threads if isinstance(axis.extent, Const)), target, launch
         )
@@ -135,9 +135,3 @@ def _limits(program: Program, contract: Contract, target: Target, shape: Shape) 
             if (blocks := interval(axis.extent, known)[0]) > most:
                 message = f"The grid has {int(blocks)} blocks along {name}, and {target.name} allows {most}."
                 raise Fault("target-limit", f"{message} Put the long dimension on the first axis.", launch.place)
-
-
-def check_threads(threads: int, target: Target, launch: Launch) -> None:
-    if not 0 < threads <= target.threads_per_block:
-        message = f"A block has {threads} threads, and {target.name} allows {target.threads_per_block}."
-        raise Fault("target-limit", message, launch.place)

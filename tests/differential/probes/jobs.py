@@ -44,7 +44,9 @@ def trace(probe):
 
 def lower(probe, arch):
     reply = trace(probe)
-    built = cuda_jobs.build({"ir": reply["traced"], "arch": arch, "options": {}, "compile": False})
+    built = cuda_jobs.build(
+        {"ir": reply["traced"], "target": {"kind": "cuda", "arch": arch}, "options": {}, "compile": False}
+    )
     if "lowering_error" in built:
         return reply | {"error": built["lowering_error"]}
     return reply | {"host": built["host"], "kernels": {each["name"]: each["ir"] for each in built["kernels"]}}
@@ -86,5 +88,5 @@ def missing_names(names):
     return {"missing": [name for name in names if not hasattr(T, name.removeprefix("T."))]}
 
 
-def has_nvcc():
+def has_toolchain():
     return {"found": cuda_jobs.has_nvcc()}
