@@ -88,7 +88,7 @@ class Backend:
         return None if device.target == self.target.name else f"this machine's {device.name} is {device.target}"
 
     def missing_lowering(self) -> str | None:
-        """What to install so that this machine can lower for the target, if anything. Without it there is no verdict."""
+        """What to install so that this machine can lower for the target, if anything."""
         return None
 
     def missing_toolchain(self) -> str | None:

@@ -49,7 +49,7 @@ class Lowered:
 
 
 def build(payload: dict[str, Any], compile: Callable[[Lowered], Reply] | None = None) -> Reply:
-    """`compile` answers with `compiled` and perhaps `library`, or with `no_toolchain`; or raises the compiler's error."""
+    """`compile` gives `compiled` and perhaps `library`, or `no_toolchain`; or it raises the compiler's error."""
     try:
         target = determine_target(payload["target"], return_object=True)
         context = create_backend_context(target, None, "auto")
