@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import json
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,15 @@ TRACE_SECONDS = 20.0
 _MOST_ROWS = 64
 # What `build` may ask about the target, and the field of `Target` that answers.
 _TARGET_FACTS = {"target": "name", "target_shared_bytes": "shared_bytes_per_block", "target_warp": "warp"}
+
+# A shipped file opens with a comment that quotes the hash of the rest.
+HEADER_OPENING = "# ==== Exported by Tilewright (header format 1) ====\n"
+HEADER_CLOSING = "# ==== End of the header ====\n"
+_HEADER = re.compile(rf"\A{re.escape(HEADER_OPENING)}(?:#.*\n)*?{re.escape(HEADER_CLOSING)}")
+
+
+def without_header(source: str) -> str:
+    return _HEADER.sub("", source)
 
 
 def target_facts(target: Target) -> dict[str, Any]:
@@ -68,9 +78,9 @@ class KernelFile:
 
     @cached_property
     def hash(self) -> str:
-        """Covers the modules beside it that it imports."""
+        """Covers the modules beside it that it imports, and leaves out a shipped file's header."""
         helpers = (path.read_bytes() for path in sorted(self._readable) if path != self.path and path.is_file())
-        return hashlib.sha256(b"\0".join([self.source.encode(), *helpers])).hexdigest()[:16]
+        return hashlib.sha256(b"\0".join([without_header(self.source).encode(), *helpers])).hexdigest()[:16]
 
     def place(self, line: Any) -> Place | None:
         return Place(str(self.path), line) if type(line) is int and 0 < line <= self.source.count("\n") + 1 else None

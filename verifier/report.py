@@ -11,7 +11,8 @@ from tilewright.verifier.verdict import Profile, Verdict, WorkloadProfile
 def as_text(verdict: Verdict) -> str:
     subject = f"{verdict.kernel} as {verdict.contract.name} on {verdict.target}"
     head = f"{verdict.status}: {subject}, evidence {verdict.evidence}"
-    parts = [head, *(_finding(finding, verdict.kernel) for finding in verdict.findings), _coverage(verdict)]
+    parts = [head, *(_finding(finding, verdict.kernel) for finding in verdict.findings)]
+    parts.append("\n".join(coverage_lines(verdict)))
     return "\n\n".join(
         parts + ([profile_text(verdict.profile)] if verdict.profile and verdict.profile.workloads else [])
     )
@@ -29,7 +30,8 @@ def _finding(finding: Finding, kernel: str) -> str:
     return f"{title}\n" + textwrap.indent("\n".join(lines), "  ")
 
 
-def _coverage(verdict: Verdict) -> str:
+def coverage_lines(verdict: Verdict) -> list[str]:
+    """The stages and, for an accepted kernel, the shapes and last the domain."""
     by_outcome = {o: [stage for stage, each in verdict.stages.items() if each == o] for o in ("passed", "failed")}
     lines = [f"{outcome}: {', '.join(stages)}" for outcome, stages in by_outcome.items() if stages]
     for reason in dict.fromkeys(verdict.skipped.values()):
@@ -46,7 +48,7 @@ def _coverage(verdict: Verdict) -> str:
         }
         lines.append(f"{verdict.cases} cases; shapes: " + ", ".join(f"{n} {what}" for what, n in counts.items() if n))
         lines.append("domain: " + "; ".join(_range(name, each) for name, each in verdict.domain.items() if each))
-    return "\n".join(lines)
+    return lines
 
 
 def _range(name: str, allowed: dict[str, int] | list[object]) -> str:

@@ -25,6 +25,8 @@ class Target(BaseModel, frozen=True, extra="forbid"):
     cards: tuple[str, ...] = ()
     tilelang: str | dict[str, Any]
     """What TileLang takes as `target`."""
+    compile_options: dict[str, Any] = {}
+    """Further keywords of `tilelang.compile` in an exported file. A kernel's own `pass_configs` are added to these."""
     dialect: str = "tilelang.language"
     """The module that a kernel imports as `T`."""
     torch_device: str | None = None
