@@ -128,7 +128,8 @@ def _windows_agree(contract: Contract, cases: list[Case], inputs: Any, right: An
     for case in (case for case in cases if case.values == contract.values[0].name):
         points = [{dim: size * share // 2 for dim, size in case.dims.items()} for share in range(3)]
         lazy = make_inputs(contract, case)
-        for window in [*(window_around(contract, case, point) for point in points), *covering_windows(contract, case)]:
+        windows = [window_around(contract, case, point) for point in points]
+        for window in [*windows, *covering_windows(contract, case), *covering_windows(contract, case, growth=8)]:
             given = [each.for_reference(operand, window) for each, operand in zip(lazy, contract.inputs, strict=True)]
             parts = [each[operand.slices(window)] for each, operand in zip(right(case), contract.results, strict=True)]
             if miss := judge(contract, case, given, parts):

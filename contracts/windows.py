@@ -25,15 +25,24 @@ def window_around(contract: Contract, shape: Shape, point: Mapping[str, int]) ->
     return _widened(contract, shape, window)
 
 
-def covering_windows(contract: Contract, shape: Shape) -> Iterator[Window]:
-    """Large windows that together hold every output."""
+def covering_windows(contract: Contract, shape: Shape, growth: int = 1) -> Iterator[Window]:
+    """Large windows that together hold every output; up to `growth` times larger along counts, such as batches."""
     spans = {}
     for dim in contract.dims:
         if dim.window:
             size, step = shape.dims[dim.name], _CHUNK if dim.tiled else dim.window
+            if not dim.tiled and growth > 1 and _stands_alone(contract, shape, dim.name):
+                factor = min(growth, -(-size // step))
+                step, growth = step * factor, growth // factor
             spans[dim.name] = [range(start, min(size, start + step)) for start in range(0, size, step)]
     for chosen in itertools.product(*spans.values()):
         yield _widened(contract, shape, dict(zip(spans, chosen, strict=True)))
+
+
+def _stands_alone(contract: Contract, shape: Shape, name: str) -> bool:
+    """Whether moving along it leaves the rest of a window where it is. A query head takes its key head along."""
+    first, last = (window_around(contract, shape, {name: at}) | {name: range(0)} for at in (0, shape.dims[name]))
+    return first == last
 
 
 def in_blocks(name: str, block: int, blocks: str) -> Callable[[Window, Shape], Window]:

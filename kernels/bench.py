@@ -1,45 +1,72 @@
 """Times kernels against their peers and the roofline. Only what the verifier has just accepted gets a figure."""
 
-from collections.abc import Callable, Sequence
+import hashlib
+import math
+import multiprocessing
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from statistics import geometric_mean
-from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import ValidationError
 
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.errors import UsageError
+from tilewright.contracts.files import write_atomically
 from tilewright.contracts.model import Contract, Workload
 from tilewright.contracts.targets import Target, load_target
 from tilewright.kernels import library
+from tilewright.kernels.bench_report import Bench, Benched, markdown
 from tilewright.kernels.export import Row
 from tilewright.kernels.tune import device_for, stored_rows
 from tilewright.kernels.tuned import Shelf
-from tilewright.verifier.findings import Finding
-from tilewright.verifier.pipeline import verify
-from tilewright.verifier.verdict import Evidence, Profile, Status
+from tilewright.verifier import sandbox, store
+from tilewright.verifier.candidate import KernelFile
+from tilewright.verifier.pipeline import tilelang_version, verify
+from tilewright.verifier.sandbox.limits import die_with_parent
+
+Progress = Callable[[str], None]
+JSON, TABLE, PLOT = "bench.json", "bench.md", "roofline.svg"
 
 
-class Benched(BaseModel, frozen=True):
-    contract: str
-    kernel: str
-    status: Status
-    evidence: Evidence
-    findings: list[Finding]
-    tuned: list[Row]
-    profile: Profile | None
+@dataclass(frozen=True)
+class _Work:
+    name: str
+    contract: Contract | str
+    path: Path
+    target: Target
+    workloads: Sequence[Workload] | None
+    rows: list[Row]
+
+    @cached_property
+    def key(self) -> str:
+        shapes = [each.model_dump() for each in self.workloads or ()]
+        parts = KernelFile(self.path).hash, self.rows, load_contract(self.contract).hash, shapes, tilelang_version()
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+    def run(self, say: Progress | None = None) -> Benched:
+        contract, key = load_contract(self.contract), self.key
+        file = Shelf(self.path, contract, self.target).with_rows(self.rows)
+        verdict = verify(file, contract, self.target, workloads=self.workloads, progress=say)
+        return Benched(
+            contract=contract.name,
+            kernel=str(self.path),
+            key=key,
+            status=verdict.status,
+            evidence=verdict.evidence,
+            findings=verdict.findings,
+            tuned=self.rows,
+            peer_kinds={peer.name: peer.kind for peer in contract.peers},
+            profile=verdict.profile if verdict.status == "accepted" else None,
+            seconds=verdict.seconds,
+        )
 
 
-class Bench(BaseModel, frozen=True):
-    """With `kind` estimate nothing ran: the profiles hold resources and a data sheet's roofline, and no times."""
-
-    format: int = 1
-    kind: Literal["estimate", "measured"]
-    target: str
-    device: str | None
-    kernels: list[Benched]
-    # The geometric mean, over every workload that was timed beside a peer, of the best peer's time over ours.
-    speedup: float | None
+def default_folder(target: Target) -> Path:
+    return store.home() / "bench" / target.name.replace(":", "-")
 
 
 def bench(
@@ -48,43 +75,118 @@ def bench(
     *,
     kernel: Path | str | None = None,
     workloads: Sequence[Workload] | None = None,
-    progress: Callable[[str], None] | None = None,
+    out: Path | str | None = None,
+    budget_seconds: float | None = None,
+    jobs: int = 1,
+    progress: Progress | None = None,
 ) -> Bench:
-    """The library's kernels for `contracts` (all of them when it is empty), or `kernel` for one contract."""
-    target = load_target(target)
-    if (kernel or workloads) and len(contracts) != 1:
+    """The library's kernels for `contracts` (all of them when it is empty), or `kernel` for one contract.
+
+    The folder `out` gets the results as they come, and those that it holds for unchanged kernels are kept. The default
+    folder's are kept only if their run did not finish. No kernel is started after `budget_seconds`.
+    """
+    if (budget_seconds is not None and not budget_seconds > 0) or jobs < 1:
+        raise UsageError("A budget and a number of jobs must be positive. Leave them out for the defaults.")
+    deadline, target = time.monotonic() + (budget_seconds or math.inf), load_target(target)
+    wanted, device = _wanted(contracts, target, kernel, workloads), device_for(target)
+    folder = Path(out).expanduser().resolve() if out else default_folder(target)
+    earlier = _earlier(folder, target, device, asked=out is not None)
+    done = {each.contract: each for each in earlier}
+    todo = [work for work in wanted if not (work.name in done and _still_holds(done[work.name], work))]
+    for work in todo:
+        done.pop(work.name, None)
+
+    def report() -> Bench:
+        pending = [work.name for work in wanted if work.name not in done]
+        found = Bench(target=target.name, device=device, kernels=[done[n] for n in sorted(done)], pending=pending)
+        write_atomically(folder / JSON, found.model_dump_json(indent=1))
+        return found
+
+    # Where the device is the processor, one verdict's simulation would slow another's timing.
+    jobs = 1 if target.backend == "cpu" else min(jobs, len(todo))
+    for benched in (_side_by_side if jobs > 1 else _in_turn)(todo, jobs, deadline, progress or (lambda _: None)):
+        done[benched.contract] = benched
+        report()
+    _illustrate(finished := report(), folder)
+    return finished
+
+
+def _wanted(
+    contracts: Sequence[Contract | str], target: Target, kernel: Path | str | None, shapes: Sequence[Workload] | None
+) -> list[_Work]:
+    if (kernel or shapes) and len(contracts) != 1:
         raise UsageError(
             f"A kernel file or a shape belongs to one contract, and {len(contracts)} were named. Name one."
         )
-    wanted = contracts or [entry.contract for entry in library.entries() if entry.backend == target.backend]
-    jobs = [
-        (contract, Path(kernel).expanduser().resolve() if kernel else library.find(contract, target))
-        for contract in map(load_contract, wanted)
-    ]
-    kernels = [_bench_one(path, contract, target, workloads, progress or (lambda _: None)) for contract, path in jobs]
-    measured = [each.profile for each in kernels if each.profile and each.profile.kind == "measured"]
-    speedups = [workload.speedup for profile in measured for workload in profile.workloads if workload.speedup]
-    return Bench(
-        kind="measured" if measured else "estimate",
-        target=target.name,
-        device=device_for(target),
-        kernels=kernels,
-        speedup=geometric_mean(speedups) if speedups else None,
-    )
+    wanted = {}
+    for contract in map(load_contract, contracts or _served(target)):
+        path = Path(kernel).expanduser().resolve() if kernel else library.find(contract, target)
+        wanted[contract.name] = _Work(
+            contract.name, contract, path, target, shapes, stored_rows(path, contract, target)
+        )
+    return list(wanted.values())
 
 
-def _bench_one(
-    path: Path, contract: Contract, target: Target, workloads: Sequence[Workload] | None, say: Callable[[str], None]
-) -> Benched:
-    rows = stored_rows(path, contract, target)
-    file = Shelf(path, contract, target).with_rows(rows)
-    verdict = verify(file, contract, target, workloads=workloads, progress=lambda step: say(f"{contract.name}: {step}"))
-    return Benched(
-        contract=contract.name,
-        kernel=str(path),
-        status=verdict.status,
-        evidence=verdict.evidence,
-        findings=verdict.findings,
-        tuned=rows,
-        profile=verdict.profile if verdict.status == "accepted" else None,
-    )
+def _served(target: Target) -> list[str]:
+    return sorted({entry.contract for entry in library.entries() if entry.path.parent.name in target.kernel_folders})
+
+
+def _earlier(folder: Path, target: Target, device: str | None, asked: bool) -> list[Benched]:
+    try:
+        report = Bench.model_validate_json((folder / JSON).read_bytes())
+    except FileNotFoundError:
+        return []
+    except ValidationError:
+        report = None
+    if report and (report.target, report.device) == (target.name, device):
+        return report.kernels if asked or report.pending else []
+    if not asked:
+        return []
+    holds = f"figures for {report.target} on {report.device or 'no device'}" if report else "something else"
+    raise UsageError(f"{folder / JSON} holds {holds}, which this run would overwrite. Give another folder.")
+
+
+def _still_holds(benched: Benched, work: _Work) -> bool:
+    """What was not settled may have been for want of time or memory, and gets another try."""
+    return benched.key == work.key and benched.status != "inconclusive"
+
+
+def _in_turn(todo: list[_Work], jobs: int, deadline: float, say: Progress) -> Iterator[Benched]:
+    for place, work in enumerate(todo):
+        if place and time.monotonic() > deadline:
+            return
+        yield work.run(lambda step, name=work.name: say(f"{name}: {step}"))  # type: ignore[misc]
+
+
+def _side_by_side(todo: list[_Work], jobs: int, deadline: float, say: Progress) -> Iterator[Benched]:
+    """The longest files first, since their verdicts mostly take longest."""
+    waiting, running = sorted(todo, key=lambda work: work.path.stat().st_size), dict[Future[Benched], str]()
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _join_pool, (jobs,)) as pool:
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                work = waiting.pop()
+                running[pool.submit(replace(work, contract=load_contract(work.contract).address).run)] = work.name
+            say(f"{', '.join(running.values())}; {len(waiting)} to go")
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                del running[future]
+                try:
+                    yield future.result()
+                except BrokenProcessPool:
+                    raise UsageError("A verdict's process was killed. Run it again with fewer --jobs.") from None
+            if time.monotonic() > deadline:
+                waiting.clear()
+
+
+def _join_pool(jobs: int) -> None:
+    die_with_parent()
+    sandbox.share_cores(jobs)
+
+
+def _illustrate(report: Bench, folder: Path) -> None:
+    write_atomically(folder / TABLE, markdown(report))
+    (folder / PLOT).unlink(missing_ok=True)
+    if report.kind == "measured":
+        from tilewright.kernels.roofline_plot import roofline_svg
+
+        if plot := roofline_svg(report):
+            write_atomically(folder / PLOT, plot)

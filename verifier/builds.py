@@ -24,6 +24,8 @@ class Builds:
         return program.hash, compile or (program.hash, True) in self._running.keys() | self._done.keys()
 
     def start(self, program: Program, compile: bool = False) -> None:
+        # With a device, all that is lowered is run too, and lowering it first would be done twice.
+        compile = compile or self._link
         if kept := _LIBRARIES.get((program.hash, self.backend.target.name)):
             self._done[program.hash, True] = kept
         key = self._key(program, compile)

@@ -66,7 +66,8 @@ def survey(
         waiting: dict[int, list[tuple[Trial, Binary]]] = {}
         for number, trial, program in started:
             try:
-                trial.launches = (artifact := builds.get(program, compile=True)).launches
+                artifact = builds.get(program, compile=True)
+                trial.launches = artifact.launches_on(program.grids(contract, trial.shape))
                 if artifact.library and has_device:
                     waiting.setdefault(number, []).append((trial, device.binary(program, artifact, trial.shape)))
             except Fault as fault:

@@ -105,7 +105,7 @@ def test_a_fast_wrong_schedule_gives_way_and_the_winner_is_reused(kernel, script
     report = bench(["swiglu"], TARGET, kernel=kernel, workloads=WORKLOADS)
     (benched,) = report.kernels
     assert (benched.status, benched.tuned) == ("accepted", rows)
-    assert (report.kind == "estimate") == (benched.profile.workloads[0].time is None) == (report.speedup is None)
+    assert (report.kind == "estimate") == (benched.profile.workloads[0].time is None) == (not report.means)
 
     kernel.write_text(KERNEL + "# edited\n")
     assert stored_rows(kernel, "swiglu", TARGET) == []

@@ -1,5 +1,7 @@
 """The run and profile stages. The harness is the same on any PyTorch device, so most of it is tried on the CPU."""
 
+import fcntl
+
 import pytest
 import torch
 
@@ -8,7 +10,7 @@ from tilewright.contracts.domain import parse_case
 from tilewright.contracts.targets import load_target
 from tilewright.kernels.library import find
 from tilewright.verifier import profile
-from tilewright.verifier.device import job, timing
+from tilewright.verifier.device import job, timing, turns
 from tilewright.verifier.device.harness import Bench, Entrant
 from tilewright.verifier.device.messages import Allocation, Ceilings, Outcome, Task
 from tilewright.verifier.devices import local_device
@@ -60,7 +62,7 @@ def test_a_binary_is_held_to_its_guard_bands_its_inputs_and_the_bound(kernel, co
 
 
 def test_an_answer_replayed_while_on_the_clock_is_refused(monkeypatch):
-    def race(calls, prepare):
+    def race(device, calls, prepare):
         for number in range(3):
             for key, call in calls.items():
                 prepare(key, number)
@@ -102,3 +104,24 @@ def test_on_a_gpu_a_kernel_is_timed_beside_its_peers():
 
     assert (verdict.status, verdict.evidence, verdict.profile.kind) == ("accepted", "timed", "measured")
     assert all(each.peers and each.time.spread >= 0 and each.copy_share for each in verdict.profile.workloads)
+
+
+def test_timing_waits_for_those_who_check_and_keeps_them_out(tmp_path, monkeypatch):
+    gate, room = tmp_path / "gate", tmp_path / "room"
+    gate.touch()
+    room.touch()
+    monkeypatch.setattr(turns, "_held", {})
+    turns.join(gate, room)
+
+    def another_process_may(how):
+        with room.open() as file:
+            try:
+                fcntl.flock(file, how | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+        return True
+
+    seen = []
+    timing.race("cpu", {"probe": lambda: seen.append(another_process_may(fcntl.LOCK_SH))})
+    assert seen and not any(seen)
+    assert another_process_may(fcntl.LOCK_SH) and not another_process_may(fcntl.LOCK_EX)

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tilewright.cli import assistant, cards, judging, library, lookups, machine, new_contract, sim
+from tilewright.cli import assistant, bench, cards, judging, library, lookups, machine, new_contract, sim
 from tilewright.cli.output import complain
 from tilewright.contracts.errors import UsageError
 
@@ -22,7 +22,7 @@ for command in (
     judging.forge,
     judging.verify,
     library.tune,
-    library.bench,
+    bench.bench,
     cards.ask,
     machine.targets,
     machine.doctor,

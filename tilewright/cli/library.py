@@ -1,4 +1,4 @@
-"""`kernels`, `tune` and `bench`."""
+"""`kernels` and `tune`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -77,34 +77,3 @@ def tune(
         show_table(["workload", "schedule", "µs", "from"], rows)
         show("\n".join(tuning.notes))
     raise typer.Exit(EXIT_CODES[tuning.verdict.status] if tuning.verdict else 0)
-
-
-def bench(
-    contracts: Annotated[list[str] | None, typer.Argument(help="By default, every contract that has a kernel.")] = None,
-    kernel: KernelPath = None,
-    target: options.TargetName = None,
-    shape: options.Shapes = None,
-    as_json: options.AsJson = False,
-) -> None:
-    """Verify kernels and time them against their peers and the roofline. With no GPU, give the estimate."""
-    from tilewright.contracts.catalogue import load_contract
-    from tilewright.contracts.domain import parse_workloads
-    from tilewright.contracts.errors import UsageError
-    from tilewright.kernels.bench import bench
-    from tilewright.verifier.report import profile_text
-    from tilewright.verifier.verdict import EXIT_CODES
-
-    if shape and len(contracts or ()) != 1:
-        raise UsageError("--shape belongs to one contract. Name exactly one.")
-    workloads = parse_workloads(shape, load_contract(contracts[0])) if contracts else None
-    with progress("bench") as say:
-        report = bench(contracts or [], options.target_from(target), kernel=kernel, workloads=workloads, progress=say)
-    if as_json:
-        show_json(report)
-    else:
-        for each in report.kernels:
-            details = [profile_text(each.profile)] if each.profile else [found.message for found in each.findings]
-            show("\n".join([f"{each.contract}: {each.status}, evidence {each.evidence}", *details, ""]))
-        if report.speedup:
-            show(f"geometric mean against the best peer: {report.speedup:.2f}×")
-    raise typer.Exit(min((EXIT_CODES[each.status] for each in report.kernels if each.status != "accepted"), default=0))

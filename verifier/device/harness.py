@@ -10,8 +10,9 @@ import torch
 from tilewright.contracts.case import Case
 from tilewright.contracts.inputs import Table, make_inputs
 from tilewright.contracts.judging import judge
-from tilewright.contracts.model import Contract
+from tilewright.contracts.model import Contract, Window
 from tilewright.contracts.windows import covering_windows, window_around
+from tilewright.verifier.device import hardware, turns
 from tilewright.verifier.device.messages import Allocation
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.mismatch import in_whole_tensor, wrong_value
@@ -20,6 +21,8 @@ _GUARD_BYTES = 1 << 16
 # All ones is NaN in every float format. The second is a finite number, for code that drops a NaN.
 POISONS = (0xFF, 0x5A)
 _SAMPLED_WINDOWS = 6
+# Windows grow until the reference of one would take about this much of the device's memory.
+_REFERENCE_BYTES = 1 << 30
 
 
 class Guarded:
@@ -54,6 +57,12 @@ class Bench:
         for guarded, values in zip(self.inputs, self._values, strict=True):
             guarded.tensor.copy_(values)
 
+    def keep_only(self, *draws: int) -> None:
+        """Makes these ahead of time, in the memory that the others took."""
+        self._drawn, self._values = {}, []
+        for draw in draws:
+            self.load(draw)
+
     def current(self, place: int) -> torch.Tensor:
         return self._values[place]
 
@@ -64,22 +73,31 @@ class Bench:
         for operand, guarded, values in zip(contract.inputs, self.inputs, self._values, strict=True):
             if not operand.in_place and not torch.equal(guarded.bytes, values.view(-1).view(torch.uint8)):
                 raise Fault("input-changed", f"`{guarded.name}` is an input, and the kernel changed it.")
-        draw = random.Random(str(case))
-        points = [{name: draw.randrange(size) for name, size in case.dims.items()} for _ in range(_SAMPLED_WINDOWS)]
-        windows = [window_around(contract, case, point) for point in (case.dims, {}, *points)]
-        for window in windows if sampled else covering_windows(contract, case):
-            parts = [(each, self._values[place][each.slices(window)]) for place, each in enumerate(contract.inputs)]
-            inputs = [Table(part.shape, part.__getitem__) if each.gathered else part for each, part in parts]
-            outputs = [
-                result.tensor[each.slices(window)] for each, result in zip(contract.results, results, strict=False)
-            ]
-            if miss := judge(contract, case, inputs, outputs):
-                place, operand = next(pair for pair in enumerate(contract.results) if pair[1].name == miss.tensor)
-                fault = wrong_value(miss, None)
-                held = outputs[place][miss.index].reshape(1).view(torch.uint8)
-                if held.numel() > 1 and bool((held == poison).all()) and not operand.in_place:
-                    fault.code, fault.message = "unwritten-output", f"Nothing writes this element of `{miss.tensor}`."
-                raise in_whole_tensor(fault, operand, window)
+        if sampled:
+            draw = random.Random(str(case))
+            points = [{name: draw.randrange(n) for name, n in case.dims.items()} for _ in range(_SAMPLED_WINDOWS)]
+            windows = [window_around(contract, case, point) for point in (case.dims, {}, *points)]
+        else:
+            first, *windows = covering_windows(contract, case)
+            taken = hardware.memory_taken(self.device, lambda: self._judge(results, first, poison))
+            if windows and taken and (growth := _REFERENCE_BYTES // taken) > 1:
+                windows = list(covering_windows(contract, case, growth))
+        for window in windows:
+            self._judge(results, window, poison)
+
+    def _judge(self, results: Sequence[Guarded], window: Window, poison: int) -> None:
+        contract = self.contract
+        turns.give_way()
+        parts = [(each, self._values[place][each.slices(window)]) for place, each in enumerate(contract.inputs)]
+        inputs = [Table(part.shape, part.__getitem__) if each.gathered else part for each, part in parts]
+        outputs = [result.tensor[each.slices(window)] for each, result in zip(contract.results, results, strict=False)]
+        if miss := judge(contract, self.case, inputs, outputs):
+            place, operand = next(pair for pair in enumerate(contract.results) if pair[1].name == miss.tensor)
+            fault = wrong_value(miss, None)
+            held = outputs[place][miss.index].reshape(1).view(torch.uint8)
+            if held.numel() > 1 and bool((held == poison).all()) and not operand.in_place:
+                fault.code, fault.message = "unwritten-output", f"Nothing writes this element of `{miss.tensor}`."
+            raise in_whole_tensor(fault, operand, window)
 
 
 class Entrant:
@@ -109,7 +127,7 @@ class Entrant:
         passed: list[torch.Tensor] = []
         for byte in POISONS:
             self.poison(byte)
-            self()
+            hardware.finish(self.bench.device, self)
             outputs = [each.bytes for each in self.results[: len(self.bench.contract.results)]]
             if not passed or not all(map(torch.equal, passed, outputs)):
                 self.bench.check(self.results, sampled, byte)

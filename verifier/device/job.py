@@ -1,17 +1,21 @@
 """Runs in the sandbox, with the device: works through tasks until they are done or the device is lost."""
 
-import os
+import gc
+import pkgutil
+import random
 import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
 import torch
 
-from tilewright.contracts import formula
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.model import Contract
 from tilewright.verifier.compiler_text import shortened
-from tilewright.verifier.device import timing
+from tilewright.verifier.device import hardware, peers, timing, turns
 from tilewright.verifier.device.harness import POISONS, Bench, Entrant
 from tilewright.verifier.device.messages import Failure, Outcome, Reply, Task
 from tilewright.verifier.findings import Fault
@@ -19,30 +23,51 @@ from tilewright.verifier.findings import Fault
 # Printed before each call, so that the parent can tell which one hung or crashed.
 MARK = "tilewright-running"
 _COPY = "a plain copy"
+_TRIES_FOR_MEMORY = 20
 
 
 def run(payload: dict[str, Any]) -> dict[str, Any]:
-    if not torch.cuda.is_available():
-        return Reply(unavailable="PyTorch sees no GPU; install its CUDA build").model_dump(mode="json")
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    contract, reply = load_contract(payload["contract"]), Reply(device=torch.cuda.get_device_name())
+    device = payload["device"]
+    if reason := hardware.unavailable(device):
+        return Reply(unavailable=reason).model_dump(mode="json")
+    contract, reply = load_contract(payload["contract"]), Reply(device=hardware.name(device))
+    load = cache(pkgutil.resolve_name(payload["loader"]))
+    turns.join(*payload["locks"])
     for number, task in enumerate(map(Task.model_validate, payload["tasks"])):
-        reply.outcomes.append(outcome := _perform(contract, task, number, payload["device"]))
+        attempt = partial(_perform, contract, task, number, device, load)
+        reply.outcomes.append(outcome := _with_room(attempt, device))
         if outcome.fatal is not None or (outcome.failures and payload["stop_early"]):
             break
         if task.peers and reply.ceilings is None:
-            reply.ceilings = timing.ceilings()
+            reply.ceilings = timing.ceilings(device)
+        hardware.return_memory(device)
     return reply.model_dump(mode="json")
 
 
-@cache
-def _load(library: str) -> Any:
+def load_library(path: str) -> Callable[..., Any]:
+    """The loader for what TileLang's own runtime exports."""
     from tilelang import tvm
 
-    return tvm.runtime.load_module(library)
+    return tvm.runtime.load_module(path)
 
 
-def _perform(contract: Contract, task: Task, number: int, device: str) -> Outcome:
+def _with_room(attempt: Callable[[], Outcome], device: str) -> Outcome:
+    """Memory that other processes hold is soon free again."""
+    for _ in range(_TRIES_FOR_MEMORY):
+        with suppress(torch.OutOfMemoryError):
+            return attempt()
+        gc.collect()
+        hardware.return_memory(device)
+        if not hardware.is_crowded(device):
+            break
+        turns.leave()
+        time.sleep(random.uniform(1, 6))
+        turns.enter()
+    failure = Failure(code="timeout", message="The device has too little free memory for this shape.")
+    return Outcome(failures={0: failure}, fatal=0)
+
+
+def _perform(contract: Contract, task: Task, number: int, device: str, load: Callable[[str], Any]) -> Outcome:
     outcome, entrants = Outcome(), dict[int, Entrant]()
     bench, place = None, 0
     try:
@@ -50,7 +75,7 @@ def _perform(contract: Contract, task: Task, number: int, device: str) -> Outcom
         for place, binary in enumerate(task.binaries):
             print(MARK, number, place, file=sys.stderr, flush=True)
             try:
-                entrant = Entrant(bench, _load(binary.library), binary.allocations)
+                entrant = Entrant(bench, load(binary.library), binary.allocations)
                 entrant.check(task.sampled)
                 entrants[place] = entrant
             except Fault as fault:
@@ -59,10 +84,7 @@ def _perform(contract: Contract, task: Task, number: int, device: str) -> Outcom
         if task.timed and entrants:
             time_entrants(bench, task, entrants, outcome)
     except torch.OutOfMemoryError:
-        outcome.failures[place] = Failure(
-            code="timeout", message="The device has too little free memory for this shape."
-        )
-        outcome.fatal = place
+        raise
     except Exception as error:
         outcome.failures[place] = Failure(
             code="device-error", message=shortened(f"{type(error).__name__}: {error}", 400)
@@ -72,7 +94,8 @@ def _perform(contract: Contract, task: Task, number: int, device: str) -> Outcom
 
 
 def time_entrants(bench: Bench, task: Task, entrants: dict[int, Entrant], outcome: Outcome) -> None:
-    calls: dict[Any, Any] = {**entrants, **(_peers(bench) if task.peers else {})}
+    rivals, outcome.absent_peers = peers.ready(bench) if task.peers else ({}, {})
+    calls: dict[Any, Any] = {**entrants, **rivals}
     if task.peers and not bench.contract.matrix_units:
         source = torch.randint(256, (bench.contract.bytes_at(task.case) // 2,), dtype=torch.uint8, device=bench.device)
         calls[_COPY] = partial(torch.empty_like(source).copy_, source)
@@ -85,7 +108,8 @@ def time_entrants(bench: Bench, task: Task, entrants: dict[int, Entrant], outcom
         if isinstance(key, int):
             entrants[key].poison(POISONS[0])
 
-    times = timing.race(calls, prepare)
+    bench.keep_only(1, 2)
+    times = timing.race(bench.device, calls, prepare)
     outcome.plain_copy = times.pop(_COPY, None)
     outcome.peers = {key: time for key, time in times.items() if isinstance(key, str)}
     for place, entrant in entrants.items():
@@ -98,20 +122,3 @@ def time_entrants(bench: Bench, task: Task, entrants: dict[int, Entrant], outcom
             outcome.failures[place] = Failure(
                 code=fault.code, message=f"In a timed run: {fault.message}", element=element
             )
-
-
-def _peers(bench: Bench) -> dict[str, Any]:
-    """Those that apply to the shape and run on this machine."""
-    peers = {}
-    for peer in bench.contract.peers:
-        if formula.evaluate(peer.applies, bench.case.fields()):
-            function = torch.compile(peer.call, dynamic=False) if peer.kind == "compiled" else peer.call
-            tensors = [each.tensor for each in bench.inputs]
-            try:
-                given = bench.contract.call(peer.prepare, bench.case, *tensors) if peer.prepare else tensors
-                (call := partial(function, *given, **bench.contract.keywords(peer.call, bench.case)))()
-            except Exception as error:
-                print(f"The peer {peer.name} does not run here: {error}", file=sys.stderr)
-            else:
-                peers[peer.name] = call
-    return peers

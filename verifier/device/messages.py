@@ -48,6 +48,8 @@ class Outcome(BaseModel):
     failures: dict[int, Failure] = {}
     times: dict[int, Timing] = {}
     peers: dict[str, Timing] = {}
+    # Why a peer that applies did not run.
+    absent_peers: dict[str, str] = {}
     plain_copy: Timing | None = None
     # The binary that left the device unusable, so that the process could not go on.
     fatal: int | None = None

@@ -1,11 +1,13 @@
 """Times calls on the device, side by side and with a cold cache."""
 
 import statistics
+import time
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 import torch
 
+from tilewright.verifier.device import hardware, turns
 from tilewright.verifier.device.messages import Ceilings
 from tilewright.verifier.verdict import Timing
 
@@ -17,35 +19,42 @@ _MICROSECONDS_EACH = 30_000
 _HEAD_START_CYCLES = 600_000
 
 
-def cache_bytes() -> int:
-    return torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-
-
 def race(
-    calls: Mapping[Key, Callable[[], object]], prepare: Callable[[Key, int], None] | None = None
+    device: str, calls: Mapping[Key, Callable[[], object]], prepare: Callable[[Key, int], None] | None = None
 ) -> dict[Key, Timing]:
     """Each round calls every entrant once, starting with a different one, so that drift and heat fall on all alike."""
     # Read, not written: dirty lines would be written back while the next call is on the clock.
-    ballast = torch.ones(max(4 * cache_bytes(), 1 << 26) // 4, device="cuda")
+    ballast = torch.ones(hardware.cache_bytes(device) // (4 if device == "cpu" else 1), device=device)
+    clock = _by_host if device == "cpu" else _by_events
     samples: dict[Key, list[float]] = {key: [] for key in calls}
     keys, rounds, number = list(calls), _ROUNDS[0], 0
-    while number < _WARM_UP_ROUNDS + rounds:
-        for key in keys[number % len(keys) :] + keys[: number % len(keys)]:
-            if prepare:
-                prepare(key, number)
-            ballast.sum()
-            torch.cuda._sleep(_HEAD_START_CYCLES)
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-            start.record()
-            calls[key]()
-            end.record()
-            torch.cuda.synchronize()
-            samples[key].append(start.elapsed_time(end) * 1000)
-        number += 1
-        if number == _WARM_UP_ROUNDS:
-            slowest = max(each[-1] for each in samples.values())
-            rounds = min(max(int(_MICROSECONDS_EACH / slowest), _ROUNDS[0]), _ROUNDS[1])
+    hardware.module(device).synchronize()
+    with turns.alone():
+        while number < _WARM_UP_ROUNDS + rounds:
+            for key in keys[number % len(keys) :] + keys[: number % len(keys)]:
+                if prepare:
+                    prepare(key, number)
+                ballast.sum()
+                samples[key].append(clock(device, calls[key]))
+            number += 1
+            if number == _WARM_UP_ROUNDS:
+                slowest = max(each[-1] for each in samples.values())
+                rounds = min(max(int(_MICROSECONDS_EACH / slowest), _ROUNDS[0]), _ROUNDS[1])
     return {key: _summary(each[_WARM_UP_ROUNDS:]) for key, each in samples.items()}
+
+
+def _by_events(device: str, call: Callable[[], object]) -> float:
+    start, end = (hardware.module(device).Event(enable_timing=True) for _ in range(2))
+    if device == "cuda":
+        torch.cuda._sleep(_HEAD_START_CYCLES)
+    hardware.finish(device, lambda: (start.record(), call(), end.record()))
+    return start.elapsed_time(end) * 1000
+
+
+def _by_host(device: str, call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    hardware.finish(device, call)
+    return (time.perf_counter() - start) * 1e6
 
 
 def _summary(samples: list[float]) -> Timing:
@@ -53,15 +62,20 @@ def _summary(samples: list[float]) -> Timing:
     return Timing(microseconds=round(median, 2), spread=round((high - low) / median, 4))
 
 
-def ceilings() -> Ceilings:
-    """A copy of 1 GiB, counting bytes read and written, and a large product of random 16-bit matrices."""
-    source = torch.randn(1 << 28, device="cuda")
-    target, side = torch.empty_like(source), 8192
-    dtype = torch.bfloat16 if torch.cuda.get_device_capability()[0] >= 8 else torch.float16
-    a, b = (torch.randn(side, side, device="cuda", dtype=dtype) for _ in range(2))
-    times = race({"copy": lambda: target.copy_(source), "product": lambda: a @ b.T})
+def ceilings(device: str) -> Ceilings:
+    """A copy that no cache holds, counting bytes read and written, and a large product of random matrices."""
+    elements, side, dtype = (1 << 24, 768, torch.float32) if device == "cpu" else (1 << 28, 8192, torch.bfloat16)
+    if device == "cuda" and torch.cuda.get_device_capability()[0] < 8:
+        dtype = torch.float16
+    source = torch.rand(elements, device=device)
+    target = torch.empty_like(source)
+    a, b = (torch.randn(side, side, device=device, dtype=dtype) for _ in range(2))
+    calls: dict[str, Callable[[], object]] = {"copy": lambda: target.copy_(source), "product": lambda: a @ b.T}
+    for call in calls.values():
+        call()  # Loads the libraries while others may still use the device.
+    times = race(device, calls)
     return Ceilings(
         gigabytes_per_second=round(2 * source.nbytes / times["copy"].microseconds / 1e3, 1),
-        tflops=round(2 * side**3 / times["product"].microseconds / 1e6, 1),
-        cache_bytes=cache_bytes(),
+        tflops=round(2 * side**3 / times["product"].microseconds / 1e6, 3),
+        cache_bytes=hardware.cache_bytes(device),
     )

@@ -91,7 +91,7 @@ class _State:
         self.lock = threading.Lock()
         self.connection: Connection | None = None
         self.queue: deque[Running] = deque()
-        self.busy = 0
+        self.busy, self.sharers = 0, 1
 
 
 _state = _State()
@@ -115,8 +115,18 @@ def submit(job: Job) -> Running:
     return running
 
 
-@functools.cache
+def share_cores(processes: int) -> None:
+    """For one of several processes that each queue jobs."""
+    _state.sharers = processes
+
+
 def workers() -> int:
+    """How many jobs run at once. A share is rounded up generously, since the others often have none queued."""
+    return cores() if _state.sharers == 1 else min(cores(), cores() // _state.sharers + 2)
+
+
+@functools.cache
+def cores() -> int:
     """The cores that this process may use, within its container's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     try:

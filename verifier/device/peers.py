@@ -1,0 +1,51 @@
+"""Makes a contract's peers ready to be timed on a case's inputs."""
+
+from collections.abc import Callable
+from functools import cache, partial
+
+import torch
+
+from tilewright.contracts import formula
+from tilewright.contracts.model import Peer
+from tilewright.verifier.compiler_text import shortened
+from tilewright.verifier.device import hardware, turns
+from tilewright.verifier.device.harness import Bench
+
+
+def ready(bench: Bench) -> tuple[dict[str, Callable[[], object]], dict[str, str]]:
+    """Those that apply to the shape and run on this machine; and why the others that apply do not."""
+    calls, absent = {}, {}
+    for peer in bench.contract.peers:
+        if formula.evaluate(peer.applies, bench.case.fields()):
+            try:
+                calls[peer.name] = _warmed(bench, peer)
+            except Exception as error:
+                if isinstance(error, torch.OutOfMemoryError) and hardware.is_crowded(bench.device):
+                    raise
+                absent[peer.name] = shortened(f"{type(error).__name__}: {error}", 400)
+            turns.give_way()
+    return calls, absent
+
+
+def _warmed(bench: Bench, peer: Peer) -> Callable[[], object]:
+    _set_up_compiler()
+    function = torch.compile(peer.call, dynamic=False) if peer.kind == "compiled" else peer.call
+    tensors = [each.tensor for each in bench.inputs]
+    given = bench.contract.call(peer.prepare, bench.case, *tensors) if peer.prepare else tensors
+    call = partial(function, *given, **bench.contract.keywords(peer.call, bench.case))
+    call()
+    return call
+
+
+@cache
+def _set_up_compiler() -> None:
+    turns.leave()
+    import torch._dynamo as dynamo
+    import torch._inductor.compile_fx  # noqa: F401
+
+    # Past this limit PyTorch would quietly run the peer uncompiled, and flatter the kernel.
+    dynamo.config.recompile_limit = 256
+    # Compiling takes many seconds of the host's, for which nobody should wait.
+    dynamo.callback_handler.register_start_callback(lambda *_: turns.leave())
+    dynamo.callback_handler.register_end_callback(lambda *_: turns.enter())
+    turns.enter()
