@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tilewright.cli import assistant, bench, cards, judging, library, lookups, machine, new_contract, sim
+from tilewright.cli import assistant, bench, cards, judging, library, lookups, machine, new_contract, profile, sim
 from tilewright.cli.output import complain
 from tilewright.contracts.errors import UsageError
 
@@ -23,6 +23,7 @@ for command in (
     judging.verify,
     library.tune,
     bench.bench,
+    profile.profile,
     cards.ask,
     machine.targets,
     machine.doctor,

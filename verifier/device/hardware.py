@@ -5,6 +5,7 @@ import platform
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -31,7 +32,7 @@ def unavailable(device: str) -> str | None:
 def name(device: str) -> str:
     if hasattr(module(device), "get_device_name"):
         return module(device).get_device_name()
-    with suppress(OSError), open("/proc/cpuinfo") as lines:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         if model := next((line for line in lines if line.startswith("model name")), None):
             return model.partition(":")[2].strip()
     return f"{platform.machine()} {device}"
