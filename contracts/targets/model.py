@@ -35,6 +35,8 @@ class Target(BaseModel, frozen=True, extra="forbid"):
     """The library's folders that serve it. The first that has an operator wins."""
     dtypes: tuple[str, ...] = FLOATS
     """The floating-point types that it computes with. An FP8 type is here only in the chip's own encoding."""
+    has_tf32: bool = True
+    """Whether `T.gemm` cuts float32 operands to TF32."""
     stand_in_dtype: str | None = None
     """Takes the place of a contract's dtype that it lacks."""
     workload_elements: int | None = None
