@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from tilewright.contracts.case import Case, Shape
@@ -11,9 +12,11 @@ from tilewright.verifier.examination import Examination
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.effects import touches
 from tilewright.verifier.ir.nodes import Function, Place
+from tilewright.verifier.ir.walk import calls
 from tilewright.verifier.plan import Trial
 from tilewright.verifier.program import Program
 from tilewright.verifier.simulation import Simulated, TooMuchWork, expected_cost, simulate
+from tilewright.verifier.simulator.ops.warps import SPAN_THE_WARP
 from tilewright.verifier.static.checks import suspicions
 
 # In compiled code these are still the author's own faults. Any other is a difference that the compiler made.
@@ -44,7 +47,8 @@ class Coverage:
 
     def _suspected(self, shape: Shape) -> list[Fault]:
         seen = self.simulated[shape].suspicions[:1] if shape in self.simulated else []
-        return [*suspicions(self._examination.program(shape).function), *seen]
+        program = self._examination.program(shape)
+        return [*self._examination.builds.backend.suspicions(program), *suspicions(program.function), *seen]
 
     def check_case(self, case: Case, windows: int = 1) -> Simulated:
         """The property: at this case the program passes the static checks, and its simulation meets the contract."""
@@ -162,8 +166,26 @@ class Coverage:
                 return bool(simulate(self._examination.program(case), self._examination.contract, case))
             return False
 
-        if fault.explain:
+        if not self._blame_warp_width(fault) and fault.explain:
             fault.explain(passes_on_whole_tiles)
+
+    def _blame_warp_width(self, fault: Fault) -> bool:
+        """Where the same case passes with 32 lanes, the finding moves to the first operation that spans the warp."""
+        if fault.case is None or self._record.stage_of.get(fault) != "simulate" or fault.severity != "error":
+            return False
+        program, contract = self._examination.program(fault.case), self._examination.contract
+        spanning = [statement.place for statement, call in calls(program.function) if call.op in SPAN_THE_WARP]
+        if program.target.warp <= 32 or not spanning or fault in self._unshrinkable:
+            return False
+        try:
+            simulate(replace(program, target=program.target.model_copy(update={"warp": 32})), contract, fault.case)
+        except (Fault, TooMuchWork):
+            return False
+        width = (
+            f"This spans {program.target.warp} lanes on {program.target.name}, and the kernel is right only with 32."
+        )
+        fault.code, fault.message, fault.place = "warp-width", f"{width} {fault.message}", spanning[0]
+        return True
 
 
 def _blame(fault: Fault, suspected: list[Fault], function: Function) -> Fault:

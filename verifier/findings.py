@@ -23,6 +23,8 @@ CODES: dict[str, tuple[Severity, str]] = {
     "fragment-partly-held": ("error", "A thread indexes a fragment of which it holds only a part."),
     "replicated-update": ("error", "An update of memory runs once for each replica of a fragment."),
     "safe-value-lost": ("error", "A TMA load pads with 0 whatever `T.annotate_safe_value` says."),
+    "wrong-encoding": ("error", "An FP8 type is converted or multiplied on a chip that encodes FP8 in another way."),
+    "warp-width": ("error", "The kernel is right with 32 lanes to a warp, and the target has more."),
     "miscompiled": ("error", "The source is right, and TileLang compiles it to a different program."),
     "lowering-error": ("error", "TileLang cannot lower the kernel at a shape in its domain."),
     "compile-error": ("error", "The device compiler refuses the generated source."),

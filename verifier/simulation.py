@@ -131,7 +131,9 @@ class _Trial:
             self.function,
             seconds=LONG_SECONDS if sampled or max(self.case.dims.values()) > _LONG else SHORT_SECONDS,
             guards=not self.program.pass_options.get("tl.disable_safe_memory_legalize"),
+            warp=self.program.target.warp,
             has_wgmma=self.program.has_wgmma,
+            has_tf32=self.program.target.has_tf32,
             explain=explain,
             choose_blocks=None if self.blocks is None else self.blocks.__getitem__,
         )

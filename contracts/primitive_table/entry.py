@@ -13,7 +13,8 @@ def _without(*archs: str) -> tuple[str, ...]:
 FROM_AMPERE = _without("sm_70", "sm_75")
 FROM_HOPPER = _without("sm_70", "sm_75", "sm_80", "sm_86", "sm_89")
 HOPPER = tuple(name for name, target in TARGETS.items() if target.arch == "sm_90a")
-TENSOR_MEMORY = ("cuda:sm_100a",)
+TENSOR_MEMORY = tuple(name for name, target in TARGETS.items() if target.arch == "sm_100a")
+INSTINCT = tuple(name for name, target in TARGETS.items() if target.backend == "hip")
 
 
 def entry(names: str, operations: str, summary: str, *operands: TileOperand, **rest: Any) -> Primitive:

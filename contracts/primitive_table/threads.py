@@ -1,6 +1,6 @@
 """What single threads and warps do: exchanges, barriers, wide accesses and tensor-core instructions."""
 
-from tilewright.contracts.primitive_table.entry import FROM_HOPPER, entry, operand, pointer
+from tilewright.contracts.primitive_table.entry import FROM_HOPPER, INSTINCT, entry, operand, pointer
 
 _MASK = {"mask": "the lanes that take part, all of which must reach the call; all 32 by default"}
 _ALIGNED = "aligned to the width of the access"
@@ -21,7 +21,7 @@ GROUP = [
     entry(
         "T.warp_reduce_sum T.warp_reduce_max T.warp_reduce_min T.warp_reduce_bitand T.warp_reduce_bitor",
         "tl.warp_reduce_sum tl.warp_reduce_max tl.warp_reduce_min tl.warp_reduce_bitand tl.warp_reduce_bitor",
-        "Reduces a value over a warp, and gives every lane the result. All 32 lanes must reach it.",
+        "Reduces a value over a warp, and gives every lane the result. It spans 32 lanes on AMD's chips too.",
     ),
     entry(
         "T.ballot T.ballot_sync T.any_sync T.all_sync T.activemask",
@@ -129,5 +129,12 @@ GROUP = [
         pointer(8, "multiplicand_b", "read", "fragment thread", "as the PTX manual lays out the shape"),
         pointer(10, "accumulator", "update", "fragment thread", "four lanes share a row, two neighbours each"),
         parameters={"shape": "one that the target has; m16n8 of any depth is simulated"},
+    ),
+    entry(
+        "tl.tvm_mfma",
+        "tl.tvm_mfma",
+        "One matrix-core instruction of an AMD wave: C += A @ B in registers. The 16×16 shapes are simulated.",
+        targets=INSTINCT,
+        compiled_only=True,
     ),
 ]

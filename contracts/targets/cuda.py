@@ -34,6 +34,8 @@ def _peak(card: str, tflops: float, bandwidth: float) -> Peak:
 
 
 TARGETS = (
+    # CUDA 13 no longer compiles for it.
+    _cuda("sm_70", "V100", 96, 96, 2048, dtypes=("float16", "float32")),
     _cuda("sm_75", "T4", 64, 64, 1024, dtypes=("float16", "float32", *OCP_FP8)),
     _cuda("sm_80", "A100 A30", 163, 164, 2048, peak=_peak("A100 80 GB SXM", 312, 2000)),
     _cuda("sm_86", "A10 A40 RTX3090", 99, 100, 1536),

@@ -10,7 +10,7 @@ from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.reader import read
 from tilewright.verifier.static.checks import check_primitives
 
-CUDA = [target for target in TARGETS.values() if target.backend == "cuda"]
+CUDA = [target for target in TARGETS.values() if target.backend == "cuda" and target.arch != "sm_70"]
 WRITTEN = [each for each in primitives().values() if not each.compiled_only]
 # These are refused while lowering, so that they need no nvcc.
 QUICK = ["T.async_copy", "T.tma_copy", "T.mbarrier_arrive", "T.pdl_sync", "T.wgmma_gemm", "T.tcgen05_gemm"]

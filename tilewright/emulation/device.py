@@ -15,7 +15,16 @@ from tilewright.emulation.tensors import Redirect, is_cuda, on_host
 
 Patch = tuple[Any, str, Any]
 # Multiprocessors of the first card that each target names, in its SXM form where it has several.
-_CORES = {"sm_75": 40, "sm_80": 108, "sm_86": 72, "sm_89": 58, "sm_90a": 132, "sm_100a": 148, "sm_120a": 170}
+_CORES = {
+    "sm_70": 80,
+    "sm_75": 40,
+    "sm_80": 108,
+    "sm_86": 72,
+    "sm_89": 58,
+    "sm_90a": 132,
+    "sm_100a": 148,
+    "sm_120a": 170,
+}
 # Stand-ins, the same for every target.
 _MEMORY_BYTES, _L2_BYTES = 80 << 30, 40 << 20
 _DO_NOTHING = """

@@ -14,7 +14,7 @@ from tilewright.verifier.devices import local_device
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Function, Launch, Place
 from tilewright.verifier.ir.reader import read
-from tilewright.verifier.ir.walk import find
+from tilewright.verifier.ir.walk import calls, find
 from tilewright.verifier.program import Program
 from tilewright.verifier.sandbox import Grant, Job, Result, submit
 from tilewright.verifier.simulator.run import unknown_construct
@@ -68,6 +68,8 @@ class Backend:
     toolchain_trouble = re.compile(r"No space left|No such file or directory")
     hardware = "such device"
     simulates_lowered_code = True
+    # Why its runs are not timed, if they are not.
+    untimed: str | None = None
     # In the device's process, this turns a library's path into a callable on tensors.
     loader = "tilewright.verifier.device.job:load_library"
     # What an author is told about the dialect, if it is not among the agent's own guides.
@@ -107,6 +109,10 @@ class Backend:
     def check(self, program: Program) -> None:
         """The backend's own static rules, once for each traced program. Raises a `Fault` that names the line."""
 
+    def suspicions(self, program: Program) -> list[Fault]:
+        """What this backend's compiler may get wrong here. The simulation of the lowered code decides."""
+        return []
+
     def payload(self) -> dict[str, Any]:
         """What every job of this backend is told."""
         return {"target": self.target.tilelang}
@@ -122,7 +128,7 @@ class Backend:
         """Reads what the job gave back, and raises the fault if the compiler or the target refuses the program."""
         if missing := self.missing_lowering():
             raise Fault("not-shown", f"Nothing can be lowered for {self.target.name}: {missing}.")
-        reply = _reply(result, program.function.place)
+        reply = _reply(result, program.function)
         kernels, error = reply["kernels"], reply.get("compile_error", "")
         launches = [self.resources(kernel, result.log) for kernel in kernels]
         for launch, kernel, resources in zip(find(program.function, Launch), kernels, launches, strict=False):
@@ -161,8 +167,9 @@ def check_threads(threads: int, target: Target, launch: Launch) -> None:
         raise Fault("target-limit", message, launch.place)
 
 
-def _reply(result: Result, place: Place | None) -> dict[str, Any]:
+def _reply(result: Result, function: Function) -> dict[str, Any]:
     """The job's answer, if it lowered the program."""
+    place = function.place
     if result.end in ("timeout", "memory"):
         limit = "time" if result.end == "timeout" else "memory"
         raise Fault("timeout", f"The compiler ran past its limit of {limit}.", place)
@@ -171,6 +178,9 @@ def _reply(result: Result, place: Place | None) -> dict[str, Any]:
     if error := result.value.get("unknown_target"):
         raise Fault("not-shown", f"The installed TileLang cannot lower for this target: {shortened(error, 300)}")
     if error := result.value.get("lowering_error"):
+        if unresolved := re.search(r"Unresolved call .*?\b((?:tl|tirx)\.\w+)", error, re.S):
+            error = f"This backend generates no code for `{unresolved[1]}`. {error}"
+            place = next((statement.place for statement, call in calls(function) if call.op == unresolved[1]), place)
         line = place and line_in(error, place.file)
         raise Fault("lowering-error", shortened(error), Place(place.file, line) if place and line else place)
     return result.value

@@ -36,6 +36,8 @@ class Lowered:
     # TileLang's own: `kernel_source`, `host_mod`, `device_mod` and `params`.
     artifact: Any
     context: Any
+    # As `describe` gives them. The compile step may add what its compiler reports.
+    kernels: list[dict[str, Any]]
 
     def compile_with_tilelang(self) -> Reply:
         """What `tilelang.compile` does after lowering. The host's half is built only if a library is wanted."""
@@ -60,10 +62,11 @@ def build(payload: dict[str, Any], compile: Callable[[Lowered], Reply] | None = 
         function = tvm.ir.load_json(payload["ir"])
         options = payload["options"] | _compile_flags(function)
         with tvm.transform.PassContext(opt_level=3, config=options, instruments=[KeepHost(hosts)]), target:
-            lowered = Lowered(payload, function, lower_with_context(function, context), context)
-            kernels = [describe(name.name_hint, each) for name, each in lowered.artifact.device_mod.functions.items()]
+            artifact = lower_with_context(function, context)
+            kernels = [describe(name.name_hint, each) for name, each in artifact.device_mod.functions.items()]
+            lowered = Lowered(payload, function, artifact, context, kernels)
             reply = {
-                "source": lowered.artifact.kernel_source,
+                "source": artifact.kernel_source,
                 "host": tvm.ir.save_json(hosts[0]) if hosts else None,
                 # Launches after the first are numbered.
                 "kernels": sorted(kernels, key=lambda kernel: (len(kernel["name"]), kernel["name"])),

@@ -75,6 +75,12 @@ def own_nodes(statement: Statement) -> Iterator[Any]:
     yield from walk(tuple(child for child in children(statement) if not isinstance(child, Statement)))
 
 
+def calls(root: Any) -> Iterator[tuple[Statement, Call]]:
+    """Every call, with the statement that holds it."""
+    for statement in find(root, Statement):
+        yield from ((statement, node) for node in own_nodes(statement) if isinstance(node, Call))
+
+
 def definitions(root: Any) -> dict[Var, Any]:
     return {bind.var: bind.value for bind in find(root, Bind)}
 

@@ -51,6 +51,8 @@ class Run:
     guards: bool = True
     # Whether products may be Hopper's `wgmma`, whose sums of float8 keep only 14 bits.
     has_wgmma: bool = False
+    # Whether matrix units read float32 as TF32.
+    has_tf32: bool = True
     # Also taints padding and overflow, to say where a wrong element came from.
     explain: bool = False
     say: Callable[[str], None] | None = None

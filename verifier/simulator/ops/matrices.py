@@ -32,8 +32,8 @@ def multiply(frame: Frame, a: Any, b: Any, total: Any, dtype: str, keep: Any = T
     accumulator = numbers.numpy_dtype(dtype)
     exact = np.float64 if accumulator.kind in "iu" or accumulator.itemsize == 8 else np.float32
     truncates = wgmma and frame.run.has_wgmma and a.dtype.name.startswith("float8") and accumulator == np.float32
-    # Tensor cores read float32 as TF32.
-    a, b = (numbers.without_low_bits(side) if side.dtype == np.float32 else side for side in (a, b))
+    if frame.run.has_tf32:
+        a, b = (numbers.without_low_bits(side) if side.dtype == np.float32 else side for side in (a, b))
     a, b = (numbers.widen(side).astype(exact, copy=False) for side in (a, b))
     if keep is False:
         start, origin = None, None

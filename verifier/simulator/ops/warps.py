@@ -35,6 +35,11 @@ _SOURCES: dict[str, Callable[[Any, Any, Any, int], Any]] = {
     "tl.shfl_up_sync": lambda lane, arg, first, width: np.where(lane - arg >= first, lane - arg, lane),
 }
 _SOURCES |= {f"tirx.tvm_warp_shuffle{way}": _SOURCES[f"tl.shfl{way}_sync"] for way in ("", "_up", "_down")}
+# Their results depend on how wide the chip's warps are. A shuffle states its own width.
+SPAN_THE_WARP = (
+    *("tl.any_sync", "tl.all_sync", "tl.ballot", "tl.ballot_sync", "tl.activemask", "tirx.tvm_warp_activemask"),
+    *("tl.get_lane_idx", "tl.get_warp_idx", "tl.get_warp_idx_sync", "tl.get_warp_group_idx"),
+)
 
 
 def _from_threads(frame: Frame, value: Any, sources: np.ndarray) -> Any:
@@ -78,8 +83,9 @@ def _butterfly(frame: Frame, value: Any, dtype: str, combine: np.ufunc, span: in
 
 @operation(*(f"tl.warp_reduce_{kind}" for kind in ("sum", "max", "min", "bitand", "bitor")))
 def _warp_reduce(frame: Frame, call: Call) -> Any:
+    """Over 32 lanes on every chip: each half of a wider wave gets a result of its own."""
     combine = COMBINE[call.op.rpartition("_")[2]]
-    return _butterfly(frame, _typed_value(frame, call.args[0]), call.dtype, combine, frame.run.warp, 1)
+    return _butterfly(frame, _typed_value(frame, call.args[0]), call.dtype, combine, min(frame.run.warp, 32), 1)
 
 
 @operation("tl::AllReduce", kind="together", table=EXTERNS)

@@ -1,0 +1,23 @@
+"""NVIDIA GPUs, through TileLang's CuTe DSL code generator. Its passes are CUDA's, so their output is simulated too."""
+
+from importlib.util import find_spec
+
+from tilewright.verifier.backends.base import Backend
+
+
+class CuteDsl(Backend):
+    no_toolchain = "Tilewright lowers to CuTe DSL, and neither compiles nor runs it"
+
+    def missing_lowering(self) -> str | None:
+        if find_spec("cutlass"):
+            return None
+        return "NVIDIA's CuTe DSL was not found. Tilewright's `cutedsl` extra brings it: pip install '.[cutedsl]'"
+
+    def missing_toolchain(self) -> str | None:
+        return self.no_toolchain
+
+    def missing_device(self) -> str | None:
+        return self.no_toolchain
+
+
+ADAPTER = CuteDsl
