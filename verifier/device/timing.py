@@ -15,8 +15,9 @@ Key = TypeVar("Key")
 _WARM_UP_ROUNDS = 2
 _ROUNDS = (9, 40)
 _MICROSECONDS_EACH = 30_000
-# The device idles this long before each call, so that the host has queued all of the call before the clock starts.
-_HEAD_START_CYCLES = 600_000
+# The device idles before each call, so that the host has queued all of the call before the clock starts. Where the
+# host was late, as it is for a peer of many small launches, the sample is taken again after a longer wait.
+_HEAD_START_CYCLES = (600_000, 2_400_000, 9_600_000)
 
 
 def race(
@@ -27,15 +28,21 @@ def race(
     ballast = torch.ones(hardware.cache_bytes(device) // (4 if device == "cpu" else 1), device=device)
     clock = _by_host if device == "cpu" else _by_events
     samples: dict[Key, list[float]] = {key: [] for key in calls}
+    waits = {key: list(_HEAD_START_CYCLES) for key in calls}
     keys, rounds, number = list(calls), _ROUNDS[0], 0
     hardware.module(device).synchronize()
     with turns.alone():
         while number < _WARM_UP_ROUNDS + rounds:
             for key in keys[number % len(keys) :] + keys[: number % len(keys)]:
-                if prepare:
-                    prepare(key, number)
-                ballast.sum()
-                samples[key].append(clock(device, calls[key]))
+                while True:
+                    if prepare:
+                        prepare(key, number)
+                    ballast.sum()
+                    microseconds, late = clock(device, calls[key], waits[key][0])
+                    if not (late and number and waits[key][1:]):
+                        break
+                    del waits[key][0]
+                samples[key].append(microseconds)
             number += 1
             if number == _WARM_UP_ROUNDS:
                 slowest = max(each[-1] for each in samples.values())
@@ -43,18 +50,27 @@ def race(
     return {key: _summary(each[_WARM_UP_ROUNDS:]) for key, each in samples.items()}
 
 
-def _by_events(device: str, call: Callable[[], object]) -> float:
+def _by_events(device: str, call: Callable[[], object], head_start: int) -> tuple[float, bool]:
+    """Microseconds, and whether the clock had started before the host was done."""
+    late: list[bool] = []
     start, end = (hardware.module(device).Event(enable_timing=True) for _ in range(2))
     if device == "cuda":
-        torch.cuda._sleep(_HEAD_START_CYCLES)
-    hardware.finish(device, lambda: (start.record(), call(), end.record()))
-    return start.elapsed_time(end) * 1000
+        torch.cuda._sleep(head_start)
+
+    def queue() -> None:
+        start.record()
+        call()
+        end.record()
+        late.append(device == "cuda" and start.query())
+
+    hardware.finish(device, queue)
+    return start.elapsed_time(end) * 1000, late[0]
 
 
-def _by_host(device: str, call: Callable[[], object]) -> float:
+def _by_host(device: str, call: Callable[[], object], head_start: int) -> tuple[float, bool]:
     start = time.perf_counter()
     hardware.finish(device, call)
-    return (time.perf_counter() - start) * 1e6
+    return (time.perf_counter() - start) * 1e6, False
 
 
 def _summary(samples: list[float]) -> Timing:
