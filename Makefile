@@ -10,7 +10,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet $(CONSTRAINTS) -e '.[dev]'
+	$(BIN)/python -m pip install --quiet $(CONSTRAINTS) -e '.[dev,cutedsl]'
 	touch $@
 
 demo: setup
@@ -30,3 +30,4 @@ lint: setup
 
 docs: setup
 	$(BIN)/python -m tilewright.contracts.reference_docs docs
+	$(BIN)/python -m tilewright.kernels.matrix docs

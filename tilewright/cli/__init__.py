@@ -5,7 +5,20 @@ import sys
 
 import typer
 
-from tilewright.cli import assistant, bench, cards, judging, library, lookups, machine, new_contract, profile, sim
+from tilewright.cli import (
+    assistant,
+    bench,
+    cards,
+    forging,
+    judging,
+    library,
+    lookups,
+    machine,
+    new_contract,
+    profile,
+    runs,
+    sim,
+)
 from tilewright.cli.output import complain
 from tilewright.contracts.errors import UsageError
 
@@ -19,7 +32,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    judging.forge,
+    forging.forge,
     judging.verify,
     library.tune,
     bench.bench,
@@ -34,6 +47,7 @@ lookups.contracts.command()(new_contract.new)
 app.add_typer(lookups.contracts, name="contracts")
 app.add_typer(cards.knowledge, name="knowledge")
 app.add_typer(library.kernels, name="kernels")
+app.add_typer(runs.runs, name="runs")
 app.add_typer(assistant.mcp, name="mcp")
 
 
