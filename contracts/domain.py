@@ -11,6 +11,7 @@ from tilewright.contracts.errors import UsageError, unknown
 from tilewright.contracts.model import Contract, Workload
 from tilewright.contracts.ranges import Range, matches
 from tilewright.contracts.targets import Target
+from tilewright.contracts.workloads import cut_down
 
 Setting = dict[str, Attribute]
 # How far from a wanted size to look for one that meets a constraint.
@@ -26,7 +27,7 @@ class Domain:
         workloads: Sequence[Workload] | None = None,
     ) -> None:
         self.contract = contract
-        self.dtypes = [dtype for dtype in contract.dtypes if target is None or dtype in target.dtypes]
+        offered = self.dtypes = _dtypes_on(contract, target)
         full = {dim.name: dim.range for dim in contract.dims} | {each.name: each.range for each in contract.attributes}
         full["dtype"] = Range(values=tuple(self.dtypes))
         self.ranges = dict(full)
@@ -43,10 +44,16 @@ class Domain:
         if not self.dtypes or not self.settings:
             raise UsageError(f"No shape of {contract.name} lies within {self.narrowed or 'what this target supports'}.")
 
-        asked = self.asked = contract.workloads if workloads is None else workloads
-        retyped = [w if w.dtype in self.dtypes else w.model_copy(update={"dtype": self.dtypes[0]}) for w in asked]
+        small = target and target.workload_elements
+        own = cut_down(Domain(contract), small) if small else contract.workloads
+        self.asked = workloads
+        if stranger := next((w for w in workloads or () if w.dtype not in (*contract.dtypes, *offered)), None):
+            raise UsageError(f"{contract.name} takes {' or '.join(offered)} on this target, and not {stranger.dtype}.")
+        asked = own if workloads is None else workloads
+        usual = target.stand_in_dtype if target and target.stand_in_dtype in self.dtypes else self.dtypes[0]
+        retyped = [w if w.dtype in self.dtypes else w.model_copy(update={"dtype": usual}) for w in asked]
         self.workloads = [workload for workload in retyped if workload in self]
-        largest = {d.name: max(w.dims[d.name] for w in (*contract.workloads, *asked)) for d in contract.dims}
+        largest = {d.name: max(w.dims[d.name] for w in (*own, *asked)) for d in contract.dims}
         self.reach = {name: self.ranges[name].snap(size) or size for name, size in largest.items()}
 
     def _tried(self, name: str, usual: tuple[Attribute, ...]) -> list[Attribute]:
@@ -115,6 +122,12 @@ class Domain:
         }
 
 
+def _dtypes_on(contract: Contract, target: Target | None) -> list[str]:
+    """A dtype that the target lacks is left out, or gives way to the target's stand-in."""
+    kept = (dtype if target is None or dtype in target.dtypes else target.stand_in_dtype for dtype in contract.dtypes)
+    return list(dict.fromkeys(filter(None, kept)))
+
+
 def parse_case(text: str, contract: Contract) -> Case:
     """Reads `M=4,N=65,dtype=bf16,values=tiny,seed=3`. Only the dimensions are required."""
     pairs = [pair.partition("=") for pair in text.split(",") if pair.strip()]
@@ -136,7 +149,9 @@ def parse_case(text: str, contract: Contract) -> Case:
         values=given.get("values", kinds[0]),
         seed=abs(_read("seed", given.get("seed"), 0)),
     )
-    if case not in (domain := Domain(contract)):
+    # Float32 may stand in for the contract's dtypes, which only the target can tell.
+    usual = case.model_copy(update={"dtype": contract.dtypes[0]}) if case.dtype == "float32" else case
+    if usual not in (domain := Domain(contract)):
         rules = {name: allowed.model_dump() for name, allowed in domain.ranges.items()}
         raise UsageError(
             f"{case.shape} is not valid for {contract.name}, which needs {[rules, *contract.constraints]}."

@@ -15,6 +15,7 @@ from tilewright.verifier.ir.nodes import Function, Place
 from tilewright.verifier.ir.walk import calls
 from tilewright.verifier.plan import Trial
 from tilewright.verifier.program import Program
+from tilewright.verifier.reuse import simulate_source
 from tilewright.verifier.simulation import Simulated, TooMuchWork, expected_cost, simulate
 from tilewright.verifier.simulator.ops.warps import SPAN_THE_WARP
 from tilewright.verifier.static.checks import suspicions
@@ -29,7 +30,9 @@ _STAND_IN_COST = 1.5
 class Coverage:
     """A variant is a set of programs that differ only in their sizes."""
 
-    def __init__(self, examination: Examination) -> None:
+    def __init__(self, examination: Examination, really_run: bool = False) -> None:
+        """With `really_run`, the compiled code is left to the run stage, which gets every shape that was lowered."""
+        self._really_run = really_run
         self._examination, self._record, self._kinds = examination, examination.record, examination.kinds
         self.simulated: dict[Shape, Simulated] = {}
         self._variant_of: dict[tuple[Program, str], Any] = {}
@@ -54,7 +57,7 @@ class Coverage:
         """The property: at this case the program passes the static checks, and its simulation meets the contract."""
         program, shape = self._examination.program(case), case.shape
         with self._record.stage("simulate", case):
-            result = simulate(program, self._examination.contract, case, windows=windows)
+            result = simulate_source(program, self._examination.contract, case, windows)
         self._record.cases["traced"] += 1
         self._record.shapes[shape]["simulated"] = "whole" if result.whole else "sampled"
         self._kinds_tried[self._variant(shape)].add(case.values)
@@ -101,10 +104,12 @@ class Coverage:
     def check_compiled(self, shape: Shape, case: Case | None = None) -> None:
         """Simulates the code as the compiler left it, where the source has already passed."""
         examination, suspected = self._examination, self._suspected(shape)
-        examination.say(f"simulating the compiled code at {shape}")
         examination.lower_soon([shape])
-        program, function = examination.program(shape), examination.artifact(shape).function
         self._as_compiled.add(shape)
+        if self._really_run:
+            return
+        examination.say(f"simulating the compiled code at {shape}")
+        program, function = examination.program(shape), examination.artifact(shape).function
         # A lost padding value shows only on some kinds of values. Every other miscompilation moves or drops data.
         every_kind = any(each.code == "safe-value-lost" for each in suspected)
         for each in [case] if case else map(shape.case, self._kinds if every_kind else self._kinds[:1]):
@@ -119,6 +124,12 @@ class Coverage:
                 self._unshrinkable.add(blamed := _blame(fault, suspected, program.function))
                 with self._record.stage("simulate", each):
                     raise blamed
+
+    def make_up_for_no_run(self) -> None:
+        if self._really_run:
+            self._really_run = False
+            for shape in list(self._as_compiled):
+                self.check_compiled(shape)
 
     def _run_compiled(self, program: Program, function: Function | Fault, case: Case) -> Fault | None:
         if isinstance(function, Fault):
@@ -181,9 +192,7 @@ class Coverage:
             simulate(replace(program, target=program.target.model_copy(update={"warp": 32})), contract, fault.case)
         except (Fault, TooMuchWork):
             return False
-        width = (
-            f"This spans {program.target.warp} lanes on {program.target.name}, and the kernel is right only with 32."
-        )
+        width = f"This spans {program.target.warp} lanes on this target, and the kernel is right only with 32."
         fault.code, fault.message, fault.place = "warp-width", f"{width} {fault.message}", spanning[0]
         return True
 

@@ -133,6 +133,7 @@ class _Trial:
             guards=not self.program.pass_options.get("tl.disable_safe_memory_legalize"),
             warp=self.program.target.warp,
             has_wgmma=self.program.has_wgmma,
+            barriers_order_global=self.program.target.barriers_order_global,
             has_tf32=self.program.target.has_tf32,
             explain=explain,
             choose_blocks=None if self.blocks is None else self.blocks.__getitem__,

@@ -16,12 +16,14 @@ _EVERY_KIND_UP_TO = 100.0
 
 def run_stages(examination: Examination, case: Case | None, device: bool) -> Fault | None:
     """The first fault, made small and explained."""
-    coverage = Coverage(examination)
-    no_device = examination.builds.backend.missing_device() if device else "the device was not asked for"
+    backend = examination.builds.backend
+    no_device = backend.missing_device() if device else "the device was not asked for"
+    coverage = Coverage(examination, really_run=backend.runs_anywhere and not no_device)
     if no_device:
         examination.record.skipped["run"] = no_device
     if case and case not in examination.domain:
-        raise UsageError(f"{case.shape} lies outside the kernel's DOMAIN, {examination.domain.narrowed}.")
+        within = examination.domain.narrowed or {"dtype": examination.domain.dtypes}
+        raise UsageError(f"{case.shape} lies outside the kernel's DOMAIN on this target, {within}.")
     try:
         if case:
             _replay(examination, coverage, case)
@@ -30,6 +32,8 @@ def run_stages(examination: Examination, case: Case | None, device: bool) -> Fau
         if not no_device:
             cases = [case] if case else _device_cases(examination, coverage)
             device_stage.run(examination, cases, [] if case else examination.domain.workloads)
+        if examination.record.outcomes.get("run") != "passed":
+            coverage.make_up_for_no_run()
         if not case:
             _profile(examination, coverage)
     except Fault as fault:

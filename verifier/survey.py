@@ -51,7 +51,7 @@ def survey(
 ) -> list[Trial]:
     contract, target, file = load_contract(contract), load_target(target), KernelFile(path)
     backend, candidates = backend_for(target), [Candidate(file, contract, target, schedule) for schedule in schedules]
-    has_device = backend.missing_device() is None
+    has_device = not (backend.untimed or backend.missing_device())
     trials = [[Trial(schedule=each, workload=w.name, shape=w.shape) for each in schedules] for w in workloads]
     with Builds(backend, link=has_device) as builds, DeviceClient(contract, backend) as device:
         started: list[tuple[int, Trial, Program]] = []

@@ -9,7 +9,7 @@ _emitted = partial(entry, compiled_only=True)
 GROUP = [
     _emitted(
         "T.tma_load tl.tma_load",
-        "tl.tma_load",
+        "tl.tma_load tl.tma_load_multicast",
         "One thread starts a bulk load, of a descriptor's box or of flat bytes, which counts towards an mbarrier.",
         targets=FROM_HOPPER,
     ),
@@ -70,5 +70,11 @@ GROUP = [
         "A scan of a shared tile by the block.",
         pointer(1, "src", "read", "shared"),
         pointer(2, "dst", "write", "shared"),
+    ),
+    _emitted(
+        "T.simdgroup_load T.simdgroup_store T.simdgroup_multiply_accumulate T.make_filled_simdgroup_matrix",
+        "tirx.simdgroup_load tirx.simdgroup_store tirx.simdgroup_multiply_accumulate tirx.make_filled_simdgroup_matrix",
+        "Metal's 8×8 matrices, which the 32 threads of a SIMD group hold together. Loads and stores have no guard.",
+        targets=("metal",),
     ),
 ]

@@ -37,6 +37,8 @@ class Target(BaseModel, frozen=True, extra="forbid"):
     """The floating-point types that it computes with. An FP8 type is here only in the chip's own encoding."""
     has_tf32: bool = True
     """Whether `T.gemm` cuts float32 operands to TF32."""
+    barriers_order_global: bool = True
+    """Whether a block's barrier orders its threads' accesses to global memory too, and not only to shared memory."""
     stand_in_dtype: str | None = None
     """Takes the place of a contract's dtype that it lacks."""
     workload_elements: int | None = None
@@ -51,6 +53,12 @@ class Target(BaseModel, frozen=True, extra="forbid"):
     peak: Peak | None = None
     simulator_checked_on: str | None = None
     sources: tuple[str, ...] = ()
+    simulated: bool = True
+    """Off for a dialect that the simulator does not know. Every verdict is then inconclusive."""
+    adapter: str | None = None
+    """A plug-in's own `Backend`, as `module:Class`."""
+    plug_in: str | None = None
+    """The entry point that brought it."""
 
     def __hash__(self) -> int:
         return hash(self.name)

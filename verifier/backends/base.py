@@ -10,7 +10,7 @@ from typing import Any
 
 from tilewright.contracts.targets import Target
 from tilewright.verifier.compiler_text import line_in, shortened, warnings_in
-from tilewright.verifier.devices import local_device
+from tilewright.verifier.devices import local_devices
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Function, Launch, Place
 from tilewright.verifier.ir.reader import read
@@ -68,6 +68,8 @@ class Backend:
     toolchain_trouble = re.compile(r"No space left|No such file or directory")
     hardware = "such device"
     simulates_lowered_code = True
+    # Whether every machine can run the lowered code, so that the real run is the usual check of it.
+    runs_anywhere = False
     # Why its runs are not timed, if they are not.
     untimed: str | None = None
     # In the device's process, this turns a library's path into a callable on tensors.
@@ -84,10 +86,10 @@ class Backend:
 
     def missing_device(self) -> str | None:
         """Why this machine cannot run the target's code, if it cannot."""
-        device = local_device()
-        if device is None:
+        own = [each for each in local_devices() if each.target.partition(":")[0] == self.target.backend]
+        if not own:
             return f"this machine has no {self.hardware}"
-        return None if device.target == self.target.name else f"this machine's {device.name} is {device.target}"
+        return None if own[0].target == self.target.name else f"this machine's {own[0].name} is {own[0].target}"
 
     def missing_lowering(self) -> str | None:
         """What to install so that this machine can lower for the target, if anything."""
@@ -112,6 +114,10 @@ class Backend:
     def suspicions(self, program: Program) -> list[Fault]:
         """What this backend's compiler may get wrong here. The simulation of the lowered code decides."""
         return []
+
+    def doubt_about_run(self, artifact: Artifact) -> str | None:
+        """Why a failure of this code on the device may be the device's own, if it may."""
+        return None
 
     def payload(self) -> dict[str, Any]:
         """What every job of this backend is told."""

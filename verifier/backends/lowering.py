@@ -39,6 +39,10 @@ class Lowered:
     # As `describe` gives them. The compile step may add what its compiler reports.
     kernels: list[dict[str, Any]]
 
+    def with_code(self, code: bytes) -> Reply:
+        """The reply for device code that a loader of the backend's own will call."""
+        return {"compiled": True} | ({"code": base64.b64encode(code).decode()} if self.payload["link"] else {})
+
     def compile_with_tilelang(self) -> Reply:
         """What `tilelang.compile` does after lowering. The host's half is built only if a library is wanted."""
         device = device_codegen(self.artifact.device_mod, self.context)

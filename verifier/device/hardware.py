@@ -34,7 +34,7 @@ def name(device: str) -> str:
         return module(device).get_device_name()
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         if model := next((line for line in lines if line.startswith("model name")), None):
-            return model.partition(":")[2].strip()
+            return f"{model.partition(':')[2].strip()}, one core"
     return f"{platform.machine()} {device}"
 
 

@@ -15,8 +15,8 @@ from tilewright.verifier.device.harness import Bench
 def ready(bench: Bench) -> tuple[dict[str, Callable[[], object]], dict[str, str]]:
     """Those that apply to the shape and run on this machine; and why the others that apply do not."""
     calls, absent = {}, {}
-    for peer in bench.contract.peers:
-        if formula.evaluate(peer.applies, bench.case.fields()):
+    for peer in _on_the_cpu(bench.contract.peers) if bench.device == "cpu" else bench.contract.peers:
+        if peer.name not in calls and formula.evaluate(peer.applies, bench.case.fields()):
             try:
                 calls[peer.name] = _warmed(bench, peer)
             except Exception as error:
@@ -24,11 +24,19 @@ def ready(bench: Bench) -> tuple[dict[str, Callable[[], object]], dict[str, str]
                     raise
                 absent[peer.name] = shortened(f"{type(error).__name__}: {error}", 400)
             turns.give_way()
-    return calls, absent
+    return calls, {name: reason for name, reason in absent.items() if name not in calls}
+
+
+def _on_the_cpu(peers: tuple[Peer, ...]) -> list[Peer]:
+    """Plain PyTorch: a vendor's name would be wrong here, and `torch.compile` spends half a minute on each shape."""
+    eager = [peer for peer in peers if peer.kind == "eager"]
+    others = (peer for peer in peers if all(peer.call is not each.call for each in eager))
+    return [*eager, *(peer.model_copy(update={"name": "PyTorch", "kind": "eager"}) for peer in others)]
 
 
 def _warmed(bench: Bench, peer: Peer) -> Callable[[], object]:
-    _set_up_compiler()
+    if bench.device != "cpu":
+        _set_up_compiler()
     function = torch.compile(peer.call, dynamic=False) if peer.kind == "compiled" else peer.call
     tensors = [each.tensor for each in bench.inputs]
     given = bench.contract.call(peer.prepare, bench.case, *tensors) if peer.prepare else tensors

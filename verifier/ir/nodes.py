@@ -51,7 +51,7 @@ class Buffer:
     scope: Scope = field(init=False)
 
     def __post_init__(self) -> None:
-        kind = self.space.split(".")[0]
+        kind = "local" if self.space == "metal.simdgroup" else self.space.split(".")[0]
         spread = self.space in ("local.fragment", "local.reducer")
         self.scope = (
             "fragment" if spread else "thread" if kind == "local" else "shared" if kind == "shared" else "global"

@@ -170,7 +170,8 @@ def tracked(frame: Frame, access: Access, kind: str, raw: np.ndarray | None = No
     if shadow is None or access.valid is False:
         return
     barrier = batch.barrier if access.storage.scope == "global" else batch.statement
-    order = races.across_blocks(batch.clocks.unordered if batch.clocks else races.since(barrier), batch.heard)
+    within = batch.clocks.unordered if batch.clocks else races.since(barrier)
+    order = races.across_blocks(races.since(0) if _never_ordered(frame, access.storage) else within, batch.heard)
     try:
         if raw is None:
             shadow.observe(access, stamps(frame), order, kind)
@@ -184,6 +185,11 @@ def tracked(frame: Frame, access: Access, kind: str, raw: np.ndarray | None = No
         frame.run.suspicions.append(fault)
         batch.barrier = batch.statement
         tracked(frame, access, kind, raw)
+
+
+def _never_ordered(frame: Frame, storage: Storage) -> bool:
+    """Only compiled code tells whether the two accesses are one thread's."""
+    return frame.compiled and storage.scope == "global" and not frame.run.barriers_order_global
 
 
 def _race(frame: Frame, conflict: races.Conflict) -> Fault:
@@ -205,5 +211,7 @@ def _race(frame: Frame, conflict: races.Conflict) -> Fault:
         advice = (
             "No barrier stands between them: use an atomic, a reduction, or two loops with T.sync_threads() between."
         )
+        if _never_ordered(frame, storage):
+            advice = "This target's barriers order only shared memory: pass the value there, or use a further launch."
     where = f"byte {conflict.bit % max(storage.row_bits, 1) // 8} of `{storage.name}`"
     return frame.fault("race", f"At {where}, {me} {conflict.how.format(them)}. {advice}")

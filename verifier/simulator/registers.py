@@ -15,6 +15,10 @@ _MOST_ITERATIONS = 1024
 _NOT_PURE = ("shfl", "warp", "atomic", "extern", "sync", "ballot", "activemask", "access_ptr", "address_of", "rng_")
 
 
+def is_pure(loop: Loop) -> bool:
+    return not any(word in call.op for call in find(loop, Call) for word in _NOT_PURE)
+
+
 def independent(loop: Loop) -> bool:
     """Whether the loop writes only registers, and no two of its iterations touch one that either writes."""
     nest, used = find(loop, Loop), touches(loop)
@@ -25,7 +29,7 @@ def independent(loop: Loop) -> bool:
     spans = [np.arange(each.axis.extent.value) + each.axis.start.value for each in nest]  # type: ignore[union-attr]
     if not 1 < len(spans[0]) <= math.prod(map(len, spans)) <= _MOST_ITERATIONS:
         return False
-    if any(word in call.op for call in find(loop, Call) for word in _NOT_PURE):
+    if not is_pure(loop):
         return False
     grids = [grid.ravel().astype(float) for grid in np.meshgrid(*spans, indexing="ij")]
     known: dict[Var, Interval] = {each.axis.var: (grid, grid) for each, grid in zip(nest, grids, strict=True)}

@@ -53,6 +53,7 @@ class Run:
     has_wgmma: bool = False
     # Whether matrix units read float32 as TF32.
     has_tf32: bool = True
+    barriers_order_global: bool = True
     # Also taints padding and overflow, to say where a wrong element came from.
     explain: bool = False
     say: Callable[[str], None] | None = None

@@ -18,7 +18,7 @@ PASS_OPTIONS = frozenset(
     tl.enable_aggressive_shared_memory_merge tl.disable_shared_memory_reuse tl.enable_lower_ldgstg
     tl.enable_lower_ldgstg_predicated tl.disable_loop_unswitching tl.force_let_inline tl.disable_vectorize_256
     tl.disable_data_race_check tl.disable_buffer_init_check tl.disable_out_of_bound_warning
-    tirx.disable_vectorize tirx.disable_storage_rewrite tirx.use_async_copy
+    tl.cpu_parallel tirx.disable_vectorize tirx.disable_storage_rewrite tirx.use_async_copy
     """.split()  # noqa: SIM905
 )
 COMPILE_FLAGS = frozenset({"-O2", "-O3", "--use_fast_math", "--expt-relaxed-constexpr", "--expt-extended-lambda"})

@@ -31,9 +31,11 @@ def _rule(code: str) -> Callable[[Rule], Rule]:
 
 
 def suspicions(launch: Launch, facts: Facts) -> list[Fault]:
+    """Most rules are about threads and pipelines, which a CPU's block does not have."""
     found = []
     for rule, code in RULES:
-        if touch := next(rule(launch, facts), None):
+        applies = launch.threads or rule in (_reduced_slice, _reversed_index, _at_most_one_trip)
+        if applies and (touch := next(rule(launch, facts), None)):
             message = " ".join((rule.__doc__ or "").split()).format(f"`{touch.buffer.name}`")
             found.append(Fault(code, message, touch.statement.place))
     return found

@@ -1,0 +1,33 @@
+"""Runs in the device's process: calls a kernel that was built for the processor."""
+
+import ctypes
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tilewright.verifier.backends.packages import Package, Slot
+from tilewright.verifier.device.job import load_library
+
+_SCALARS: dict[str, Any] = {"int32": ctypes.c_int32, "int64": ctypes.c_int64, "float32": ctypes.c_float}
+
+
+def load(path: str) -> Callable[..., Any]:
+    if not Path(path).read_bytes().startswith(b"{"):
+        return load_library(path)  # LLVM's, which TileLang's own runtime calls.
+    package, file = Package(path), Path(Path(path).name).absolute()
+    file.write_bytes(package.code)
+    library = ctypes.CDLL(str(file))
+
+    def call(*given: torch.Tensor) -> None:
+        tensors, calls = package.calls(given)
+        for each in calls:
+            arguments = (
+                ctypes.c_void_p(tensors[value.place].data_ptr()) if isinstance(value, Slot) else _SCALARS[dtype](value)
+                for value, dtype in each.arguments
+            )
+            if code := library[each.name](*arguments):
+                raise RuntimeError(f"The kernel returned the error code {code}.")
+
+    return call
