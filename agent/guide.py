@@ -7,19 +7,30 @@ from tilewright.contracts.targets import Target
 from tilewright.verifier.backends import backend_for
 
 GUIDES = Path(__file__).parent / "guides"
+# As a guide's first line, this puts that backend's guide before it.
 _EXTENDS = re.compile(r"\A<!-- extends: (\w+) -->\n")
 
 
 def guide_for(target: Target) -> str:
-    own = getattr(backend_for(target), "guide", None) or GUIDES / f"{target.backend}.md"
-    return "\n\n".join([*_parts(GUIDES / "common.md"), *_parts(own)]) + "\n"
+    return "\n\n".join([*_parts(GUIDES / "common.md"), *_parts(_own(target))]) + "\n"
+
+
+def extended(target: Target) -> str | None:
+    """The backend whose guide the target's builds on."""
+    base = _EXTENDS.match(_text(_own(target)))
+    return base[1] if base else None
+
+
+def _own(target: Target) -> Path:
+    return backend_for(target).guide or GUIDES / f"{target.backend}.md"
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8") if path.is_file() else ""
 
 
 def _parts(path: Path) -> list[str]:
-    """A file that starts with `<!-- extends: NAME -->` follows that backend's."""
-    if not path.is_file():
-        return []
-    text = path.read_text(encoding="utf-8")
+    text = _text(path)
     if base := _EXTENDS.match(text):
         return [*_parts(GUIDES / f"{base[1]}.md"), text[base.end() :].strip()]
-    return [text.strip()]
+    return [text.strip()] if text else []

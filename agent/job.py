@@ -1,105 +1,97 @@
-"""What one run has to deliver, and how a candidate is held against it."""
+"""What one run has to deliver, and how a kernel is held against it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tilewright.agent.budget import Clock
+from tilewright.agent.candidate import Candidate
 from tilewright.agent.narrowing import objection_to
-from tilewright.agent.record import Attempt, without_folders
+from tilewright.agent.options import Options
+from tilewright.agent.record import without_folders
+from tilewright.agent.start import Start
 from tilewright.contracts.domain import Domain
 from tilewright.contracts.errors import UsageError
-from tilewright.contracts.model import Contract, Workload
+from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target
 from tilewright.kernels.export import Row, export
-from tilewright.verifier.findings import Finding
+from tilewright.kernels.tune import tune
 from tilewright.verifier.pipeline import verify
-from tilewright.verifier.verdict import Evidence, Status, Verdict
 
-# Gaps that another kernel could close. Any other comes from this machine, or from what was required of it.
-_AUTHORS_GAPS = ("unsupported", "timeout")
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """One attempt, judged. `source` is the kernel as it was written, and the verdict is about its export."""
-
-    source: Path | None = None
-    verdict: Verdict | None = None
-    objection: str | None = None
-
-    @property
-    def status(self) -> Status:
-        """An objection can refuse what the verifier accepts. Nothing can accept what it does not."""
-        return self.verdict.status if self.verdict and not self.objection else "rejected"
-
-    @property
-    def findings(self) -> list[Finding]:
-        """The gravest first."""
-        order = ("error", "gap", "warning")
-        return sorted(self.verdict.findings if self.verdict else [], key=lambda found: order.index(found.severity))
-
-    @property
-    def repairable(self) -> bool:
-        if self.status == "inconclusive":
-            return any(finding.code in _AUTHORS_GAPS for finding in self.findings)
-        return self.status == "rejected"
-
-    def summary(self) -> str:
-        if self.verdict and self.status == "accepted":
-            return f"accepted, with evidence {self.verdict.evidence}."
-        reasons = [self.objection] if self.objection else []
-        for finding in [finding for finding in self.findings if finding.severity != "warning"][:1]:
-            where = f" at line {finding.line}" if finding.line else ""
-            case = f" (at {finding.counterexample})" if finding.counterexample else ""
-            reasons.append(f"{finding.code}{where}{case}: {' '.join(finding.message.split())[:300]}")
-        return f"{self.status}. {' '.join(reasons)}"
-
-    def note_in(self, attempt: Attempt) -> None:
-        attempt.status, attempt.objection = self.status, self.objection
-        attempt.evidence = self.verdict.evidence if self.verdict else "none"
-        attempt.findings = [_portable(finding) for finding in self.findings]
-
-
-def _portable(finding: Finding) -> Finding:
-    example = finding.counterexample and finding.counterexample.model_copy(update={"replay": None})
-    return finding.model_copy(update={"message": without_folders(finding.message), "counterexample": example})
+# Of the time that is left. The rest is for verifying the schedules, and for further kernels.
+_TUNING_SHARE = 0.4
 
 
 @dataclass(frozen=True)
 class Job:
     contract: Contract
     target: Target
+    options: Options
     needed: Domain
-    workloads: Sequence[Workload] | None
-    withhold: bool
-    effort: str
-    require: Evidence | None
+    start: Start | None
+    clock: Clock
     progress: Callable[[str], None]
 
     @property
     def file_name(self) -> str:
         return f"{self.contract.name}.py"
 
+    @property
+    def ports(self) -> bool:
+        return self.start is not None and self.start.is_foreign_to(self.target)
+
+    def step(self, what: str) -> None:
+        """The verifier and the tuner report each step here, which is how the budget of time stops them."""
+        self.clock.check()
+        self.progress(what)
+
     def judge(self, source: Path, folder: Path, schedules: Sequence[Row] = ()) -> Candidate:
         """Exports into `folder` first, so that what is verified is the very file that the user would get."""
         try:
             file = export(source, self.contract, self.target, folder / self.file_name, schedules)
         except (RecursionError, MemoryError):
-            return Candidate(source, objection="The kernel file is nested too deeply for Python to parse.")
+            return Candidate(source=source, objection="The kernel file is nested too deeply for Python to parse.")
         except UsageError as error:
             if not isinstance(error.__cause__, SyntaxError):
-                return Candidate(source, objection=without_folders(str(error)))
+                return Candidate(source=source, objection=without_folders(str(error)))
             # The verifier reports this one with its line.
             file = source
         verdict = verify(
             file,
             self.contract,
             self.target,
-            effort=self.effort,
-            require=self.require,
-            workloads=self.workloads,
-            progress=self.progress,
+            effort=self.options.effort,
+            require=self.options.require,
+            workloads=self.options.workloads,
+            progress=self.step,
         )
+        objection = objection_to(verdict.narrowed, self.needed)
         if file == source and verdict.status != "rejected":
-            return Candidate(source, verdict, "The kernel file cannot be exported. Use plain Python in UTF-8.")
-        return Candidate(source, verdict, objection_to(verdict.narrowed, self.needed))
+            objection = "The kernel file cannot be exported. Use plain Python in UTF-8."
+        return Candidate(source=source, verdict=verdict, objection=objection)
+
+    def tuned(self, accepted: Candidate, folder: Path) -> Candidate:
+        """Tuning can only improve on an accepted kernel: if it goes wrong, the kernel stays as it was."""
+        assert accepted.source is not None
+        self.clock.check()
+        seconds = self.options.seconds and self.clock.left * _TUNING_SHARE
+        try:
+            tuning = tune(
+                accepted.source,
+                self.contract,
+                self.target,
+                workloads=self.options.workloads,
+                budget_seconds=seconds,
+                progress=self.step,
+            )
+        except UsageError as error:
+            return accepted.model_copy(update={"tuned": True, "notes": [f"The kernel was not tuned. {error}"]})
+        notes = [f"Tuning: {note}" for note in tuning.notes]
+        if tuning.rows:
+            self.step("Verifying the exported file with its tuned schedules")
+            faster = self.judge(accepted.source, folder, tuning.rows)
+            if faster.status != "accepted":
+                notes.append(f"The kernel stays untuned. With its tuned schedules it was {faster.summary()}")
+                return accepted.model_copy(update={"tuned": True, "notes": notes})
+            accepted = faster
+        return accepted.model_copy(update={"tuned": True, "schedules": tuning.choices, "notes": notes})

@@ -1,88 +1,86 @@
-"""The write, verify and repair loop, as a LangGraph graph."""
+"""The loop of writing, verifying, repairing, tuning and optimising, as a LangGraph graph.
 
-import operator
-from dataclasses import replace
-from typing import Annotated, TypedDict
+Its state is the run's record, which is saved at every step. So a run is resumed by starting the graph again.
+"""
+
+from typing import TypedDict
 
 from langgraph.graph import END, START, StateGraph
 
-from tilewright.agent.authors.author import Author, AuthorStopped
-from tilewright.agent.job import Candidate, Job
-from tilewright.agent.record import Attempt, Run
-from tilewright.agent.reply import NoKernel, Reply
+from tilewright.agent.asking import Asking
+from tilewright.agent.authors.author import Author
+from tilewright.agent.candidate import Candidate
+from tilewright.agent.history import History
+from tilewright.agent.material import Material
+from tilewright.agent.planning import NOTHING_TO_GAIN, open_attempts, reason_to_stop
+from tilewright.agent.reply import NoCode, NoKernel
 from tilewright.agent.request import Requests
-from tilewright.contracts.files import write_atomically
+from tilewright.agent.tools import Tools
 
-_REPEATED = "This is the same kernel as an earlier one, so its verdict stands."
+# The budgets end a run long before this.
+_MOST_STEPS = 100_000
 
 
 class State(TypedDict, total=False):
-    request: str
-    reply: Reply
-    history: Annotated[list[Candidate], operator.add]
+    round: list[int]
+    # Why the author gives no more. What it has given is still judged.
+    silent: str
     stopped: str
 
 
 class Loop:
-    def __init__(self, job: Job, author: Author, run: Run, attempts: int) -> None:
-        self._job, self._author, self._run, self._attempts = job, author, run, attempts
-        job.progress("Gathering cards and kernels for the author")
-        self._requests = Requests(job, attempts)
-        self._judged: dict[str, Candidate] = {}
+    def __init__(self, history: History, author: Author) -> None:
+        self._history, self._run, self._author = history, history.run, author
+        self._material = Material(history.job)
+        self._tools = Tools(history.job, self._material)
+        self._asking: Asking | None = None
 
-    def finish(self) -> tuple[list[Candidate], str]:
-        """Every attempt that was made, and why there were no more."""
+    def finish(self) -> str:
+        """Returns why there are no more attempts."""
         graph = StateGraph(State)
-        graph.add_node("write", self._write)
-        graph.add_node("verify", self._verify)
-        graph.add_node("repair", self._repair)
-        graph.add_edge(START, "write")
-        graph.add_conditional_edges("write", lambda state: END if "stopped" in state else "verify")
-        graph.add_conditional_edges("verify", lambda state: END if "stopped" in state else "repair")
-        graph.add_edge("repair", "write")
-        start = State(request=self._requests.after([]), history=[])
-        end = graph.compile().invoke(start, {"recursion_limit": len(graph.nodes) * self._attempts + 1})
-        return end["history"], end["stopped"]
+        for step in (self.verify, self.tune, self.plan, self.look_up, self.ask):
+            graph.add_node(step.__name__, step)
+        graph.add_edge(START, "verify")
+        graph.add_edge("verify", "tune")
+        graph.add_edge("tune", "plan")
+        graph.add_conditional_edges("plan", lambda state: END if "stopped" in state else "look_up")
+        graph.add_edge("look_up", "ask")
+        graph.add_conditional_edges("ask", lambda state: "look_up" if state["round"] else "verify")
+        return graph.compile().invoke(State(round=[]), {"recursion_limit": _MOST_STEPS})["stopped"]
 
-    def _write(self, state: State) -> State:
-        number = len(state["history"]) + 1
-        self._job.progress(f"Attempt {number} of {self._attempts}: asking the author ({self._author.label})")
-        try:
-            reply = self._author.answer(state["request"], number)
-        except AuthorStopped as reason:
-            return State(stopped=str(reason))
-        # Kept before it is judged, since it was paid for.
-        self._run.attempts.append(Attempt(request=state["request"], reply=reply))
-        self._run.save()
-        return State(reply=reply)
+    def verify(self, state: State) -> None:
+        for number, attempt in enumerate(self._run.attempts, 1):
+            if attempt.reply is None or number in self._history.judged:
+                continue
+            try:
+                code = attempt.reply.kernel()
+                if objection := self._material.objection_to(code):
+                    raise NoKernel(objection)
+            except NoKernel as reason:
+                content = attempt.purpose == "optimise" and isinstance(reason, NoCode) and not attempt.reply.calls()
+                self._history.keep(number, Candidate(objection=NOTHING_TO_GAIN if content else str(reason)))
+            else:
+                self._history.judge(number, code)
 
-    def _verify(self, state: State) -> State:
-        number = len(state["history"]) + 1
-        candidate = self._judge(state["reply"], number)
-        candidate.note_in(self._run.attempts[-1])
-        self._run.save()
-        outcome = f"Attempt {number} was {candidate.summary()}"
-        self._job.progress(outcome)
-        if candidate.status == "accepted":
-            return State(history=[candidate], stopped=outcome)
-        if not candidate.repairable:
-            return State(history=[candidate], stopped=f"Another kernel would not help. {outcome}")
-        if number == self._attempts:
-            return State(history=[candidate], stopped=f"The budget of attempts ({number}) is spent. {outcome}")
-        return State(history=[candidate])
+    def tune(self, state: State) -> None:
+        self._history.tune()
 
-    def _repair(self, state: State) -> State:
-        return State(request=self._requests.after(state["history"]))
+    def plan(self, state: State) -> State:
+        if reason := reason_to_stop(self._history) or state.get("silent"):
+            return State(stopped=reason)
+        return State(round=open_attempts(self._history))
 
-    def _judge(self, reply: Reply, number: int) -> Candidate:
-        try:
-            code = reply.kernel()
-        except NoKernel as reason:
-            return Candidate(objection=str(reason))
-        # A time-out may not happen twice, so only a rejection is remembered.
-        if (earlier := self._judged.get(code)) and earlier.status == "rejected":
-            return replace(earlier, objection=f"{_REPEATED} {earlier.objection or ''}".strip())
-        source = self._run.folder / f"{number:03}" / "as_written.py"
-        write_atomically(source, code)
-        self._judged[code] = self._job.judge(source, source.parent)
-        return self._judged[code]
+    def look_up(self, state: State) -> None:
+        for turn in (turn for number in state["round"] for turn in self._run.attempt(number).turns):
+            if turn.results is None:
+                turn.results = self._tools.results(turn.reply)
+                self._history.save()
+
+    def ask(self, state: State) -> State:
+        # Gathering the material takes seconds, which a run that asks nothing is spared.
+        self._asking = self._asking or Asking(
+            self._history, self._author, Requests(self._history, self._material), self._tools
+        )
+        if reason := self._asking.ask(state["round"]):
+            return State(round=[], silent=reason)
+        return State(round=[number for number in state["round"] if self._run.attempt(number).open])

@@ -1,146 +1,198 @@
 """Writes what an author is asked. Each request holds all that is needed to answer it."""
 
-import json
 import re
-from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from tilewright.agent.candidate import Candidate
+from tilewright.agent.explaining import card_section, finding_section, target_section
 from tilewright.agent.guide import guide_for
-from tilewright.agent.job import Candidate, Job
-from tilewright.agent.record import without_folders
-from tilewright.contracts.page import page
-from tilewright.kernels.library import nearest
-from tilewright.knowledge.card import Card
-from tilewright.knowledge.collection import cards_for, find_card
-from tilewright.knowledge.search import ask
-from tilewright.verifier.findings import CODES, Finding
+from tilewright.agent.history import History
+from tilewright.agent.material import Material
+from tilewright.agent.record import Attempt, without_folders
+from tilewright.agent.reply import fenced
+from tilewright.contracts.page import page, summary_section
+from tilewright.verifier.report import profile_text
 
-_OPENING_CARDS = 4
-_REPAIR_CARDS = 4
-_FINDINGS = 5
-_MESSAGE_CHARACTERS = 3000
 
-_ABOUT_CARDS = "A `diff` in a card shows a mistake (-) and its fix (+), applied to the example above it."
+@dataclass(frozen=True)
+class Length:
+    """How many of each a request holds."""
+
+    cards: int
+    porting_cards: int
+    repair_cards: int
+    kernels: int
+    findings: int
+    outcomes: int
+    finding_characters: int = 3000
+    look_ups: bool = True
+    whole_pages: bool = True
+
+
+# A request that is too long for the model, or for the budget, is written again by the next row.
+LENGTHS = (
+    Length(cards=4, porting_cards=8, repair_cards=4, kernels=2, findings=5, outcomes=20),
+    Length(cards=1, porting_cards=3, repair_cards=2, kernels=1, findings=3, outcomes=8),
+    Length(0, 1, 1, kernels=0, findings=2, outcomes=4, finding_characters=1000, look_ups=False),
+    Length(0, 0, 0, kernels=0, findings=1, outcomes=1, finding_characters=500, look_ups=False, whole_pages=False),
+)
+
 _HOW_TO_REPLY = (
     "# Your reply\n\nThink as much as you need, then end with the whole kernel file in one fenced `python` block. "
     "The last such block is what is verified. Being right everywhere comes first, and speed on the workloads second."
 )
+_BY_THE_CLOCK = "A new kernel is tuned, and replaces it if the geometric mean of its times is lower beyond their noise."
+_BY_COUNTS = (
+    "Nothing can be timed here. A new kernel replaces it if it moves fewer bytes of global memory, does fewer matrix "
+    "FLOPs or spills less on some workload, and is worse in none of these."
+)
+# So that candidates that are tried side by side differ, even from a model that always answers alike.
+_ANGLES = (
+    "Take the approach that you think best.",
+    "Take the simplest approach that can be right.",
+    "Divide the work among blocks in another way than the obvious one.",
+    "Put the fewest trips to global memory first.",
+)
 
 
 class Requests:
-    def __init__(self, job: Job, attempts: int) -> None:
-        self._job, self._attempts = job, attempts
-        self._withheld = job.contract.name if job.withhold else None
-        self._cards = self._opening_cards()
-        # It comes first and never changes, so that a provider can cache it.
-        self._briefing = [
-            f"Write a TileLang kernel for the operator `{job.contract.name}` on `{job.target.name}`. "
+    def __init__(self, history: History, material: Material) -> None:
+        self._history, self._job, self._material = history, history.job, material
+        self._job.progress("Gathering cards and kernels for the author")
+        start = self._job.start
+        self._porting = material.on_porting(start.written_for) if start and self._job.ports else []
+        self._opening = [card for card in material.on_the_contract(LENGTHS[0].cards) if card not in self._porting]
+        self._lengths = iter(LENGTHS)
+        self.shorten()
+
+    def shorten(self) -> bool:
+        """Makes all further requests shorter, if they can be."""
+        if (length := next(self._lengths, None)) is None:
+            return False
+        self.length = length
+        porting, opening = self._porting[: length.porting_cards], self._opening[: length.cards]
+        self._shown = [*porting, *opening]
+        contract, guide = self._job.contract, guide_for(self._job.target)
+        # It comes first and does not change, so that a provider can cache it.
+        self.briefing = _joined(
+            f"Write a TileLang kernel for the operator `{contract.name}` on `{self._job.target.name}`. "
             "A verifier will judge it against this contract, and you will see what it finds.",
-            page(job.contract),
-            self._scope(),
-            guide_for(job.target),
-            _card_section("Cards from the knowledge base", self._cards),
+            page(contract) if length.whole_pages else summary_section(contract),
+            target_section(self._job),
+            guide if length.whole_pages else _up_to_its_example(guide),
+            card_section("How the two backends differ", porting),
+            card_section("Cards from the knowledge base", opening),
             self._library_kernels(),
-        ]
-
-    def after(self, history: Sequence[Candidate]) -> str:
-        """The request that follows these failed attempts."""
-        sections = [*self._briefing, *self._repair(history), _HOW_TO_REPLY]
-        sections.append(f"This is attempt {len(history) + 1} of {self._attempts}.")
-        return "\n\n".join(section.strip() for section in sections if section) + "\n"
-
-    def _opening_cards(self) -> list[Card]:
-        contract = self._job.contract
-        mistakes = (mistake.what for mistake in contract.mistakes)
-        question = " ".join((contract.summary, contract.maths, contract.accuracy, *mistakes))
-        answer = ask(question, _OPENING_CARDS, self._job.target.backend, withhold=self._withheld)
-        return [find_card(hit.id) for hit in answer.hits]
-
-    def _scope(self) -> str:
-        target, needed = self._job.target, self._job.needed
-        narrowing = (
-            f"The kernel's `DOMAIN` may be as narrow as `{json.dumps(needed.narrowed)}`, and no narrower."
-            if needed.narrowed
-            else "The kernel must cover the contract's whole domain, so it declares no `DOMAIN`."
+            self._kernel_to_port(),
         )
-        lines = [
-            f"`{target.name}`: {', '.join(target.cards)}",
-            f"Per block: at most {target.threads_per_block} threads, in warps of {target.warp}, "
-            f"and {target.shared_bytes_per_block} bytes of shared memory",
-            f"Per multiprocessor: {target.threads_per_core} threads, {target.registers_per_core} registers "
-            f"and {target.shared_bytes_per_core} bytes of shared memory",
-            f"The largest grid is {target.grid}",
-            f"`dtype` is {' or '.join(needed.dtypes)}",
-            narrowing,
-            *(f"A workload that replaces the contract's: {workload}" for workload in self._job.workloads or ()),
-        ]
-        return "# The target\n\n" + "\n".join(f"- {line}" for line in lines)
+        return True
+
+    def text(self, number: int) -> str:
+        attempt, options = self._history.run.attempt(number), self._job.options
+        angle = f" Others are being written beside it. {_ANGLES[attempt.lane % len(_ANGLES)]}"
+        return _joined(
+            self.briefing,
+            self._earlier_attempts(),
+            *self._faster(attempt),
+            *self._repair(attempt),
+            _HOW_TO_REPLY,
+            f"This is attempt {number} of {options.attempts}." + angle * (options.candidates > 1),
+        )
 
     def _library_kernels(self) -> str:
         shown = [
-            f"## The library's `{entry.contract}`\n\n{_fenced(entry.path.read_text(encoding='utf-8'), 'python')}"
-            for entry in nearest(self._job.contract, self._job.target, self._job.withhold)
+            f"## The library's `{entry.contract}`\n\n{fenced(entry.path.read_text(encoding='utf-8'), 'python')}"
+            for entry in self._material.kernels[: self.length.kernels]
         ]
         return "\n\n".join(["# The nearest kernels in the library", *shown]) if shown else ""
 
-    def _repair(self, history: Sequence[Candidate]) -> list[str]:
-        if not history:
+    def _kernel_to_port(self) -> str:
+        if not (start := self._job.start) or not self._job.ports:
+            return ""
+        return _joined(
+            "# The kernel to port",
+            f"It was written for `{start.written_for.backend}`. Port it to `{self._job.target.name}`: keep its "
+            "algorithm where that suits the target, and change what does not. The contract is the judge.",
+            self._users_file(),
+        )
+
+    def _users_file(self) -> str:
+        start = self._job.start
+        assert start is not None
+        named = f"The kernel in it is `{start.function}`. Give it the form of a kernel file." if start.function else ""
+        return _joined(fenced(start.own_text, "python"), named)
+
+    def _kernel(self, number: int) -> str:
+        source = self._history.judged[number].source
+        return fenced(source.read_text(encoding="utf-8"), "python") if number and source else self._users_file()
+
+    def _earlier_attempts(self) -> str:
+        judged = sorted(self._history.judged.items())
+        lines = [f"- Attempt {number}: {without_folders(each.summary())}" for number, each in judged if number]
+        return "# Earlier attempts\n\n" + "\n".join(lines[-self.length.outcomes :]) if lines else ""
+
+    def _faster(self, attempt: Attempt) -> list[str]:
+        if attempt.purpose != "optimise" or (number := self._history.best) is None:
             return []
-        outcomes = [
-            f"- Attempt {number}: {without_folders(candidate.summary())}" for number, candidate in enumerate(history, 1)
-        ]
-        sections = ["# Earlier attempts\n\n" + "\n".join(outcomes)]
-        # A reply with no code leaves the kernel before it still to be repaired.
-        written = [(number, each, each.source) for number, each in enumerate(history, 1) if each.source]
-        if not written:
-            return sections
-        number, candidate, source = written[-1]
-        findings = candidate.findings[:_FINDINGS]
-        verified = Path(candidate.verdict.kernel) if candidate.verdict else source
-        lines = verified.read_text(encoding="utf-8").split("\n")
+        best = self._history.judged[number]
+        profile = profile_text(best.verdict.profile) if best.verdict and best.verdict.profile else ""
+        chosen = [f"- {each.workload}: `{each.schedule}`" for each in best.schedules if each.origin != "file"]
+        cards = self._material.named(re.findall(r"[a-z0-9]+(?:-[a-z0-9]+)+|roofline|occupancy", profile))
         return [
-            *sections,
-            f"# The kernel of attempt {number}\n\n{_fenced(source.read_text(encoding='utf-8'), 'python')}",
-            f"# Why it is {candidate.status}",
-            candidate.objection or "",
-            *(_explained(finding, lines) for finding in findings),
-            "Mend the cause, not just the case that shows it. The verifier may have stopped at the first fault."
-            if candidate.status == "rejected"
-            else "It may be right, but that could not be shown. Write it with other constructs, or with less work.",
-            _card_section("Cards for these findings", self._cards_for(findings), above=self._cards),
+            "# Make it faster",
+            f"The best kernel so far is {f'that of attempt {number}' if number else 'the user’s own'}. It is accepted, "
+            f"and is kept unless yours is better. {_BY_THE_CLOCK if best.times else _BY_COUNTS} Change what the "
+            "profile shows to be the limit, and put what a tuner should try in `SPACE`. If you see nothing to gain, "
+            "say so with no code, and the run ends.",
+            self._kernel(number),
+            "## Its profile\n\n" + fenced(_joined(profile, _counts(best)), "text"),
+            "## The schedules that tuning chose\n\n" + "\n".join(chosen) if chosen else "",
+            card_section("Cards for this profile", cards[: self.length.repair_cards], self._shown),
         ]
 
-    def _cards_for(self, findings: Iterable[Finding]) -> list[Card]:
-        cards = {
-            card.id: card
-            for finding in findings
-            if finding.severity != "warning"
-            for card in cards_for(finding.code, finding.message, withhold=self._withheld)
-            if self._job.target.backend in card.backends
-        }
-        return list(cards.values())[:_REPAIR_CARDS]
+    def _repair(self, attempt: Attempt) -> list[str]:
+        number, start = attempt.follows, self._job.start
+        if number is None or (failed := self._history.judged.get(number)) is None or failed.status == "accepted":
+            return []
+        if number == 0 and start and self._job.ports:
+            if start.written_for.dialect != self._job.target.dialect:
+                return []
+            opening = [f"# As it stands, the kernel to port is {failed.status} on this target"]
+        else:
+            title = f"The kernel of attempt {number}" if number else "The user's kernel, to be repaired"
+            keep = "" if number else "Keep its design and its names, and change no more than you must."
+            opening = [f"# {title}", keep, self._kernel(number), f"# Why it is {failed.status}"]
+        findings = failed.findings[: self.length.findings]
+        verified = Path(failed.verdict.kernel if failed.verdict else "")
+        cards = self._material.on_findings(findings)[: self.length.repair_cards]
+        return [
+            *opening,
+            failed.objection or "",
+            *(finding_section(finding, verified, self.length.finding_characters) for finding in findings),
+            "Mend the cause, not just the case that shows it. The verifier may have stopped at the first fault."
+            if failed.status == "rejected"
+            else "It may be right, but that could not be shown. Write it with other constructs, or with less work.",
+            card_section("Cards for these findings", cards, self._shown),
+        ]
 
 
-def _explained(finding: Finding, lines: Sequence[str]) -> str:
-    parts = [
-        f"## {finding.code} ({finding.severity})",
-        CODES[finding.code][1],
-        _fenced(without_folders(finding.message)[:_MESSAGE_CHARACTERS], "text"),
-    ]
-    if finding.line and finding.line <= len(lines):
-        parts += [f"At line {finding.line}:", _fenced(lines[finding.line - 1].strip(), "text")]
-    if example := finding.counterexample:
-        element = example.model_dump(include={"tensor", "index", "got", "want", "bound"}, exclude_none=True)
-        details = ", ".join(f"{name} {value}" for name, value in element.items())
-        parts.append(f"Counterexample: `{example}`" + (f"; {details}." if details else "."))
-    return "\n\n".join(parts)
+def _counts(candidate: Candidate) -> str:
+    return "\n".join(
+        f"{name}: the kernel moves {each.counted_bytes:,} bytes, where {each.bytes:,} are needed"
+        + (
+            f", and does {each.counted_matrix_flops:,} matrix FLOPs for {each.flops:,}"
+            * bool(each.counted_matrix_flops)
+        )
+        for name, each in candidate.workloads.items()
+        if each.counted_bytes and each.counted_matrix_flops is not None
+    )
 
 
-def _card_section(title: str, cards: Sequence[Card], above: Sequence[Card] = ()) -> str:
-    shown = [f"## {card.title}\n\n{'See this card above.' if card in above else card.body.strip()}" for card in cards]
-    return "\n\n".join([f"# {title}", _ABOUT_CARDS, *shown]) if shown else ""
+def _up_to_its_example(guide: str) -> str:
+    example = re.search(r"^```python\n.*?^```$", guide, re.DOTALL | re.MULTILINE)
+    return guide[: example.end()] if example else guide
 
 
-def _fenced(text: str, language: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+def _joined(*sections: str) -> str:
+    return "\n\n".join(section.strip() for section in sections if section) + "\n"

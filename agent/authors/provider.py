@@ -1,54 +1,54 @@
 """Any LangChain chat model, or an OpenAI-compatible server."""
 
+import json
 import os
-import re
+import random
+import time
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
-from tilewright.agent.authors.author import AuthorStopped
-from tilewright.agent.reply import Reply
+from tilewright.agent.authors.author import AuthorStopped, Request, TooLong
+from tilewright.agent.authors.failures import Failure, asked_to_wait, failures_of
+from tilewright.agent.keys import keys_in, without_keys
+from tilewright.agent.options import Options
+from tilewright.agent.reply import Call, Reply
 from tilewright.contracts.errors import UsageError
 
-TIMEOUT_SECONDS = 600
-RETRIES = 2
+FIRST_WAIT_SECONDS = 1.0
+LONGEST_WAIT_SECONDS = 300.0
 
 _EXTRAS = {"anthropic": "pip install 'tilewright[anthropic]'"}
 _KEYS = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+# Anthropic insists on a limit, and LangChain's for a model that it does not know is too low for a long kernel.
+_REPLY_TOKENS = {"anthropic": 16384}
+_FEWEST_REPLY_TOKENS, _MOST_REPLY_TOKENS = 1024, 131072
 _CUT_OFF = {"length", "max_tokens", "model_context_window_exceeded", "incomplete"}
 _STOP_FIELDS = ("finish_reason", "stop_reason", "done_reason", "status")
 
-# By the name of a class that the error derives from. The first that matches speaks.
-_ADVICE = {
-    "AuthenticationError": "refused the key. Check {key}.",
-    "PermissionDeniedError": "does not let this key use the model. Check {key} and the model's name.",
-    "NotFoundError": "does not know this model or address. Check the name; a base URL usually ends in /v1.",
-    "ContextOverflowError": "finds the request too long. Use a model with a longer context.",
-    "RateLimitError": f"still limits the rate after {RETRIES} retries. Check the quota, or try later.",
-    "TimeoutError": f"gave no answer within {TIMEOUT_SECONDS} s. Try later, or use a faster model.",
-    "ConnectionError": "cannot be reached. Check the address, and that the server is running.",
-}
-
 
 class Provider:
-    def __init__(self, provider: str, name: str, base_url: str | None) -> None:
+    def __init__(self, provider: str, name: str, options: Options, progress: Callable[[str], None]) -> None:
         self.label = f"{provider}:{name}"
+        self._provider, self._name, self._options, self._progress = provider, name, options, progress
         self._key = _KEYS.get(provider, "the provider's key")
-        self._secrets = {value.strip() for variable, value in os.environ.items() if _SECRET_NAME.search(variable)}
+        self._keys = keys_in(options.base_url or "")
+        self._tool_calling = options.tool_calling
+        self._reply_tokens = options.reply_tokens or _REPLY_TOKENS.get(provider)
+        # The client's own retries would ignore the budget, and retry a key that has no credit.
+        self._settings: dict[str, Any] = {"timeout": options.request_timeout, "max_retries": 0}
         self._server = provider
-        options: dict[str, Any] = {"timeout": TIMEOUT_SECONDS, "max_retries": RETRIES}
-        if base_url:
-            self._read_address(base_url)
-            options["base_url"] = base_url
+        if options.base_url:
+            self._settings["base_url"] = options.base_url
+            self._server = f"The server at {urlsplit(options.base_url).netloc.rpartition('@')[2]}"
         if provider in _KEYS and not os.environ.get(self._key):
-            if not base_url:
+            if not options.base_url:
                 raise UsageError(f"{self.label} needs a key. Set {self._key}, or give --base-url for your own server.")
             # The client insists on a key, though such a server wants none.
-            options["api_key"] = "none"
+            self._settings["api_key"] = "none"
         try:
-            from langchain.chat_models import init_chat_model
-
-            self._model = init_chat_model(name, model_provider=provider, **options)
+            self._model(self._reply_tokens)
         except ImportError as error:
             remedy = f"Run: {_EXTRAS[provider]}" if provider in _EXTRAS else error
             raise UsageError(f"{self.label} needs a package that is not installed. {remedy}") from None
@@ -58,38 +58,97 @@ class Provider:
                 f"a model on an OpenAI-compatible server is openai:NAME. {self._quote(error)}"
             ) from None
 
-    def _read_address(self, base_url: str) -> None:
-        try:
-            address = urlsplit(base_url)
-        except ValueError:
-            address = urlsplit("")
-        if address.scheme not in ("http", "https") or not address.hostname:
-            raise UsageError("Cannot read the base URL. Give one such as http://localhost:8000/v1.")
-        self._server = f"The server at {address.netloc.rpartition('@')[2]}"
-        self._secrets |= {address.password or "", *(value for _, value in parse_qsl(address.query))}
+    def _model(self, limit: int | None) -> Any:
+        from langchain.chat_models import init_chat_model
 
-    def answer(self, request: str, number: int) -> Reply:
-        try:
-            message = self._model.invoke(request)
-        except Exception as error:
-            kinds = [kind.__name__ for kind in type(error).__mro__]
-            advice = next((text for name, text in _ADVICE.items() if any(k.endswith(name) for k in kinds)), "failed.")
-            raise AuthorStopped(f"{self._server} {advice.format(key=self._key)} ({self._quote(error)})") from None
-        usage = message.usage_metadata
+        settings = self._settings | ({"max_tokens": limit} if limit else {})
+        return init_chat_model(self._name, model_provider=self._provider, **settings)
+
+    def answer(self, request: Request) -> Reply:
+        deadline = time.monotonic() + request.seconds
+        tries: Counter[Failure] = Counter()
+        while True:
+            budget = request.tokens if request.tokens and request.tokens < _MOST_REPLY_TOKENS else None
+            limit = min(filter(None, (self._reply_tokens, budget)), default=None)
+            # A look-up that was written as text has no call for a tool's message to answer.
+            tools = self._tool_calling and bool(request.tools) and all(turn.reply.message for turn in request.turns)
+            try:
+                model = self._model(limit).bind_tools(list(request.tools)) if tools else self._model(limit)
+                reply = self._read(model.invoke(self._messages(request, tools)))
+            except Exception as error:
+                failure = self._diagnosis(error, limit, tools)
+                tries[failure] += 1
+                self._remedy(failure, error, limit, tries[failure], deadline)
+                continue
+            if reply.cut_off and limit and limit == self._reply_tokens and not self._options.reply_tokens:
+                self._reply_tokens = min(2 * limit, _MOST_REPLY_TOKENS)
+            return reply
+
+    def _diagnosis(self, error: Exception, limit: int | None, tools: bool) -> Failure:
+        possible = {"smaller reply": (limit or 0) > _FEWEST_REPLY_TOKENS, "no tools": tools}
+        return next(failure for failure in failures_of(error) if possible.get(failure.remedy, True))
+
+    def _remedy(self, failure: Failure, error: Exception, limit: int | None, tries: int, deadline: float) -> None:
+        """Returns if the request is worth sending again."""
+        problem = f"{self._server} {failure.advice.format(key=self._key, timeout=self._options.request_timeout)}"
+        if failure.remedy == "smaller reply" and limit:
+            self._reply_tokens = max(limit // 2, _FEWEST_REPLY_TOKENS)
+            return self._progress(f"{problem} Asking for at most {self._reply_tokens} tokens")
+        if failure.remedy == "no tools":
+            self._tool_calling = False
+            return self._progress(f"{problem} Look-ups go as text")
+        if tries <= failure.retries:
+            wait = asked_to_wait(error)
+            wait = FIRST_WAIT_SECONDS * 2 ** (tries - 1) * random.uniform(1, 1.5) if wait is None else wait
+            if wait <= min(LONGEST_WAIT_SECONDS, deadline - time.monotonic()):
+                self._progress(f"{problem.partition('. ')[0]}; retry {tries} of {failure.retries} in {wait:.0f} s")
+                return time.sleep(wait)
+            problem += f" A retry would have to wait {wait:.0f} s, which is too long."
+        elif failure.retries:
+            problem += f" It was tried {tries} times."
+        ending = TooLong if failure.remedy == "shorter request" else AuthorStopped
+        raise ending(f"{problem} ({self._quote(error)})") from None
+
+    def _messages(self, request: Request, tools: bool) -> list[Any]:
+        from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+
+        text = request.text if tools else request.as_text()
+        content: Any = text
+        if self._provider == "anthropic" and request.stable:
+            content = [
+                {"type": "text", "text": text[: request.stable], "cache_control": {"type": "ephemeral"}},
+                {"type": "text", "text": text[request.stable :]},
+            ]
+        messages: list[Any] = [HumanMessage(content)]
+        for turn in request.turns if tools else ():
+            calls = [{"name": each.tool, "args": each.arguments or {}, "id": each.id} for each in turn.reply.tool_calls]
+            messages.append(AIMessage(**turn.reply.message or {}, tool_calls=calls))
+            results = zip(calls, turn.results or (), strict=True)
+            messages += [ToolMessage(result, tool_call_id=call["id"]) for call, result in results]
+        return messages
+
+    def _read(self, message: Any) -> Reply:
+        usage = message.usage_metadata or {}
+        garbled = [call | {"args": None} for call in message.invalid_tool_calls]
+        calls = [
+            Call(tool=call["name"] or "", arguments=self._hidden(call["args"]), id=call["id"] or f"call_{place}")
+            for place, call in enumerate([*message.tool_calls, *garbled])
+        ]
+        extras = {name: value for name, value in message.additional_kwargs.items() if name != "tool_calls"}
         return Reply(
-            # A short placeholder key could be a word of the kernel.
-            text=self._hide_secrets(message.text.encode(errors="replace").decode(), shortest=16),
+            text=self._hidden(str(message.text)),
             cut_off=any(str(message.response_metadata.get(field)).lower() in _CUT_OFF for field in _STOP_FIELDS),
-            input_tokens=usage["input_tokens"] if usage else None,
-            output_tokens=usage["output_tokens"] if usage else None,
+            input_tokens=usage.get("input_tokens") or None,
+            output_tokens=usage.get("output_tokens") or None,
+            tool_calls=tuple(calls),
+            message=self._hidden({"content": message.content, "additional_kwargs": extras}) if calls else None,
         )
+
+    def _hidden(self, value: Any) -> Any:
+        """As plain JSON, with no key and no half of a surrogate pair."""
+        text = json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace").decode()
+        return json.loads(without_keys(text, self._keys))
 
     def _quote(self, error: Exception) -> str:
         """Servers repeat a refused key in their error text."""
-        return " ".join(self._hide_secrets(f"{type(error).__name__}: {error}", shortest=4).split())[:600]
-
-    def _hide_secrets(self, text: str, shortest: int) -> str:
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            if len(secret) >= shortest:
-                text = text.replace(secret, "[hidden]")
-        return text
+        return " ".join(without_keys(f"{type(error).__name__}: {error}", self._keys, error=True).split())[:600]

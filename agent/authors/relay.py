@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,12 +10,12 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from tilewright.agent.authors.author import AuthorStopped
+from tilewright.agent.authors.author import AuthorStopped, Request
+from tilewright.agent.keys import without_keys
 from tilewright.agent.reply import MAX_CHARACTERS, NoKernel, Reply
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.files import write_atomically
 
-TIMEOUT_SECONDS = 1800.0
 # How long a reply must stay unchanged. One that holds no whole kernel yet may only have paused, so it gets longer.
 SETTLE_SECONDS = 1.0
 PAUSE_SECONDS = 10.0
@@ -25,17 +26,17 @@ _EXCHANGE = re.compile(r"\d{3,}\.(request|reply)\.md")
 class Relay:
     label = "relay"
 
-    def __init__(self, folder: Path, timeout: float, progress: Callable[[str], None]) -> None:
-        if not timeout > 0:
-            raise UsageError(f"The relay's time-out is {timeout}. Give a positive number of seconds.")
-        self._folder, self._timeout, self._progress = folder, timeout, progress
+    def __init__(self, folder: Path, timeout: float, progress: Callable[[str], None], resumed: bool = False) -> None:
+        self._folder, self._timeout, self._progress, self._resumed = folder, timeout, progress, resumed
+        self._closed, self._moving = threading.Event(), threading.Lock()
         self._lock = FileLock(folder / ".lock", blocking=False)
 
     def __enter__(self) -> Self:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
-            self._put_aside([file for file in self._folder.iterdir() if _EXCHANGE.fullmatch(file.name)])
+            if not self._resumed:
+                self._put_aside([file for file in self._folder.iterdir() if _EXCHANGE.fullmatch(file.name)])
         except Timeout:
             raise UsageError(f"Another run is relaying through {self._folder}. Give this one its own folder.") from None
         except OSError as error:
@@ -44,15 +45,18 @@ class Relay:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._closed.set()
         self._lock.release()
 
-    def answer(self, request: str, number: int) -> Reply:
-        asked, answered = (self._folder / f"{number:03}.{kind}.md" for kind in ("request", "reply"))
+    def answer(self, request: Request) -> Reply:
+        asked, answered = (self._folder / f"{request.number:03}.{kind}.md" for kind in ("request", "reply"))
         how = f"Write your reply to `{answered.name}`, beside this file, within {self._timeout:g} seconds.\n"
         try:
-            # A reply that is older than its request answers something else.
-            self._put_aside([answered] if answered.exists() else [])
-            write_atomically(asked, f"{request}\n{how}")
+            # A reply that is older than its request answers something else, unless a resumed run had asked for it.
+            if not (asked.exists() and asked.read_bytes().startswith(request.as_text().encode())):
+                with self._moving:
+                    self._put_aside([file for file in (asked, answered) if file.exists()])
+                write_atomically(asked, f"{request.as_text()}\n{how}")
             self._progress(f"Wrote {asked}; waiting up to {self._timeout:g} s for {answered.name}")
             return self._wait_for(answered)
         except OSError as error:
@@ -61,13 +65,13 @@ class Relay:
     def _wait_for(self, path: Path) -> Reply:
         deadline = time.monotonic() + self._timeout
         text, since = "", time.monotonic()
-        while True:
+        while not self._closed.is_set():
             now = time.monotonic()
             if (latest := _read(path)) != text:
                 text, since = latest, now
             reply, late = Reply(text=text), now >= deadline
             if text.strip() and now - since >= (SETTLE_SECONDS if late or _whole(reply) else PAUSE_SECONDS):
-                return reply
+                return Reply(text=without_keys(text))
             # A reply that came just in time may still settle.
             if late and (not text.strip() or since > deadline):
                 raise AuthorStopped(
@@ -75,6 +79,7 @@ class Relay:
                     "Have someone answer the request beside it, or allow a longer wait."
                 )
             time.sleep(_POLL_SECONDS)
+        raise AuthorStopped("The run ended.")
 
     def _put_aside(self, stale: list[Path]) -> None:
         if stale:
@@ -98,4 +103,4 @@ def _whole(reply: Reply) -> bool:
     try:
         return "def build" in reply.kernel()
     except NoKernel:
-        return False
+        return bool(reply.calls()) and reply.text.rstrip().endswith(("```", "~~~"))

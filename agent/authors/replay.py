@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tilewright.agent.authors.author import AuthorStopped
+from tilewright.agent.authors.author import AuthorStopped, Request
 from tilewright.agent.record import load_run
 from tilewright.agent.reply import Reply
 from tilewright.contracts.errors import UsageError
@@ -15,12 +15,13 @@ class Replay:
         run = load_run(path)
         if run.contract.name != contract:
             raise UsageError(f"{path} records a run for {run.contract.name}, not {contract}. Forge that contract.")
-        self._replies = [attempt.reply for attempt in run.attempts if attempt.reply]
-        if not self._replies:
+        self._attempts = [attempt.replies for attempt in run.attempts if attempt.reply]
+        if not self._attempts:
             raise UsageError(f"{path} holds no reply to give again. Replay a run that a model or a relay answered.")
         self.label = _LABEL + run.author.removeprefix(_LABEL)
 
-    def answer(self, request: str, number: int) -> Reply:
-        if number > len(self._replies):
-            raise AuthorStopped(f"The recording ends after reply {len(self._replies)}.")
-        return self._replies[number - 1]
+    def answer(self, request: Request) -> Reply:
+        if request.attempt > len(self._attempts):
+            raise AuthorStopped(f"The recording ends after reply {len(self._attempts)}.")
+        replies = self._attempts[request.attempt - 1]
+        return replies[min(len(request.turns), len(replies) - 1) if request.tools else -1]

@@ -3,46 +3,17 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from importlib.resources import files
 from pathlib import Path
 
 import pytest
 
-from tilewright.agent.forge import forge
+from tilewright.agent.forge import forge, resume
+from tilewright.agent.guide import GUIDES
 from tilewright.agent.record import load_run
 from tilewright.contracts.errors import UsageError
-from tilewright.kernels import library
-from tilewright.knowledge.card import load_cards
 from tilewright.verifier import store
 
 TARGET = "cuda:sm_90a"
-UNCLEARED_GEMM = """```python
-import tilelang.language as T
-
-def build(M, N, K, dtype):
-    @T.prim_func
-    def kernel(a: T.Tensor((M, K), dtype), b: T.Tensor((N, K), dtype), c: T.Tensor((M, N), dtype)):
-        with T.Kernel(T.ceildiv(M, 64), T.ceildiv(N, 64), threads=128) as (row, column):
-            left, right = T.alloc_shared((64, 32), dtype), T.alloc_shared((64, 32), dtype)
-            total = T.alloc_fragment((64, 64), "float32")
-            for step in T.serial(T.ceildiv(K, 32)):
-                T.copy(a[row * 64, step * 32], left)
-                T.copy(b[column * 64, step * 32], right)
-                T.gemm(left, right, total, transpose_B=True)
-            T.copy(total, c[row * 64, column * 64])
-    return kernel
-```"""
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-@pytest.fixture
-def forge_swiglu(out, swiglu):
-    return partial(forge, "swiglu", TARGET, out=out, allow_narrowing=swiglu.domain, tune=False)
 
 
 def test_a_wrong_kernel_is_repaired_from_its_findings(forge_swiglu, server, swiglu, out):
@@ -54,7 +25,7 @@ def test_a_wrong_kernel_is_repaired_from_its_findings(forge_swiglu, server, swig
     assert forged.kernel.read_text().startswith(swiglu.source)
     assert "def swiglu(x)" in forged.kernel.read_text()
     first, second = server.requests
-    for needed in ("# swiglu", "232448 bytes of shared memory", "# The kernel file", "# Cards"):
+    for needed in ("# swiglu", "shared bytes per block: 232448", "# The kernel file", "# Cards"):
         assert needed in first
         assert needed in second
     finding = second.partition("## wrong-value")[2]
@@ -92,7 +63,7 @@ def test_a_recorded_run_ends_as_it_did(recording, out):
 def test_the_budget_ends_a_run_that_delivers_nothing(forge_swiglu, server, swiglu, out):
     broken = swiglu.edited("width=128):", "width=128)")
     borrowed = swiglu.edited("DYNAMIC =", "from tilewright.kernels.cuda import swiglu\nDYNAMIC =")
-    server.replies = [borrowed, broken, broken, {"text": swiglu.right, "stop": "length"}, "Sorry.", swiglu.right]
+    server.replies = [borrowed, broken, broken, {"text": swiglu.right, "cut_off": True}, "Sorry.", swiglu.right]
     forged = forge_swiglu(**server.options, attempts=5)
 
     assert (forged.status, forged.kernel, forged.attempts) == ("rejected", None, 5)
@@ -141,18 +112,28 @@ def test_a_wrong_key_ends_the_run_and_stays_out_of_its_record(forge_swiglu, serv
 
     assert (forged.status, forged.verdict, forged.attempts) == ("inconclusive", None, 0)
     assert "refused the key" in forged.stopped
-    assert key not in forged.record.read_text() + forged.model_dump_json()
+    assert key not in forged.model_dump_json()
 
 
-@pytest.mark.parametrize("withhold", [False, True])
-def test_a_withheld_kernel_appears_in_no_request(server, out, withhold):
-    card = next(card for card in load_cards() if card.contract == "gemm" and "uninitialised-read" in card.findings)
-    server.replies = [UNCLEARED_GEMM, "No."]
-    forge("gemm", TARGET, **server.options, out=out, attempts=2, withhold=withhold)
+def test_no_key_reaches_the_store_the_progress_or_the_next_request(forge_swiglu, server, provider, monkeypatch, swiglu):
+    key, password, said = "sk-made-up-for-this-test", "made-up-password", []
+    monkeypatch.setenv(f"{provider.upper()}_API_KEY", key)
+    server.replies = [
+        {"status": 500, "error": f"Crashed on {key}"},
+        {"text": f"I saw {key}", "calls": [("read_contract", {"name": key})]},
+        f"Your key is {key}",
+        {"status": 401, "error": f"Neither {key} nor {password}"},
+    ]
+    address = server.options["base_url"].replace("//", f"//me:{password}@")
+    forged = forge_swiglu(model=server.options["model"], base_url=address, progress=said.append)
 
-    for shown in (library.find("gemm", TARGET).read_text().strip(), card.body.strip()):
-        assert (shown in "".join(server.requests)) != withhold
-    assert "## The library's" in server.requests[0]
+    stored = [file.read_text() for file in store.home().glob("runs/**/*") if file.is_file()]
+    everything = "".join([*stored, *said, forged.model_dump_json(), json.dumps(server.bodies)])
+    assert (forged.attempts, len(server.bodies)) == (1, 4)
+    assert key not in everything
+    assert password not in everything
+    with pytest.raises(UsageError, match="--base-url again"):
+        resume(forged.run)
 
 
 def test_the_library_needs_no_langchain_langgraph_or_chroma(tmp_path):
@@ -187,6 +168,12 @@ def test_the_library_needs_no_langchain_langgraph_or_chroma(tmp_path):
         {"model": "relay:"},
         {"effort": "most"},
         {"require": "proved"},
+        {"tokens": 0},
+        {"seconds": float("nan")},
+        {"candidates": 2},
+        {"start": "missing.py"},
+        {"start_target": "H100"},
+        {"atempts": 2},
     ],
     ids=str,
 )
@@ -198,6 +185,5 @@ def test_options_that_cannot_work_are_refused(forge_swiglu, options):
 @pytest.mark.sweep
 def test_the_guides_example_is_right(server, out):
     contract = Path(__file__).parent / "subtract_max.py"
-    guide = files("tilewright.agent").joinpath("guides/cuda.md").read_text()
-    server.replies = [guide]
+    server.replies = [(GUIDES / "cuda.md").read_text()]
     assert forge(contract, TARGET, **server.options, out=out, attempts=1, tune=False).status == "accepted"

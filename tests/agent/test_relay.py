@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tilewright.agent.authors import relay
-from tilewright.agent.authors.author import AuthorStopped
+from tilewright.agent.authors.author import AuthorStopped, Request
 from tilewright.agent.authors.relay import Relay
 from tilewright.contracts.errors import UsageError
 
@@ -16,7 +16,7 @@ def open_relay(folder, timeout=30):
 def test_a_reply_that_pauses_midway_is_read_whole(tmp_path, monkeypatch, swiglu):
     monkeypatch.setattr(relay, "SETTLE_SECONDS", 0.05)
     with open_relay(tmp_path) as author, ThreadPoolExecutor() as pool:
-        reply = pool.submit(author.answer, "Write it.", 1)
+        reply = pool.submit(author.answer, Request("Write it."))
         while not (tmp_path / "001.request.md").exists() and not reply.done():
             time.sleep(0.01)
         (tmp_path / "001.reply.md").write_text(swiglu.right[:200])
@@ -37,7 +37,7 @@ def test_stale_files_are_put_aside_and_never_taken_for_answers(tmp_path, swiglu)
         (tmp_path / "002.reply.md").write_text(swiglu.right)
         for number in (1, 2):
             with pytest.raises(AuthorStopped, match=r"within 0\.1 s"):
-                author.answer("Write it.", number)
+                author.answer(Request("Write it.", number))
     assert {file.name for file in (tmp_path / "earlier-1").iterdir()} == stale
     assert (tmp_path / "earlier-2" / "002.reply.md").read_text() == swiglu.right
     assert (tmp_path / "notes.md").exists()

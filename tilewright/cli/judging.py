@@ -1,4 +1,4 @@
-"""`verify` and `forge`."""
+"""`verify`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -47,7 +47,7 @@ def verify(
     if as_json:
         show_json(verdict.model_dump(mode="json") | {"cards": _cards(verdict)})
     else:
-        _show_verdict(verdict)
+        show_verdict(verdict)
     raise typer.Exit(EXIT_CODES[verdict.status])
 
 
@@ -57,62 +57,9 @@ def _cards(verdict: "Verdict") -> list[dict[str, str]]:
     return [{"id": card.id, "title": card.title} for card in cards_on(verdict.findings)]
 
 
-def _show_verdict(verdict: "Verdict") -> None:
+def show_verdict(verdict: "Verdict") -> None:
     from tilewright.verifier.report import as_text
 
     show(as_text(verdict))
     if cards := _cards(verdict):
         show("\n".join(["", *(f"see: tilewright knowledge show {card['id']}  ({card['title']})" for card in cards)]))
-
-
-def forge(
-    contract: options.ContractName,
-    target: options.TargetName = None,
-    model: Annotated[
-        str | None, typer.Option(help="provider:name, relay:DIR or replay:FILE. By default, the library.")
-    ] = None,
-    base_url: Annotated[str | None, typer.Option(help="An OpenAI-compatible server.")] = None,
-    out: Annotated[Path, typer.Option(help="The folder for the accepted kernel.")] = Path("forged"),
-    attempts: Annotated[int, typer.Option(help="How many kernels the model may write.")] = 4,
-    withhold: Annotated[
-        bool, typer.Option("--withhold", help="Hide the library's kernel for this contract from the model.")
-    ] = False,
-    allow_narrowing: Annotated[str | None, typer.Option(help="The narrowest DOMAIN to accept, as JSON.")] = None,
-    shape: options.Shapes = None,
-    tune: Annotated[
-        bool, typer.Option(help="Search the kernel's SPACE, where there is a device to time it on.")
-    ] = True,
-    effort: options.Effort = "default",
-    require: options.Require = None,
-    relay_timeout: Annotated[float, typer.Option(help="Seconds to wait for each reply through a relay.")] = 1800,
-    as_json: options.AsJson = False,
-) -> None:
-    """Turn a contract into a verified kernel file. Exits as `verify` does."""
-    from tilewright.agent.forge import forge
-    from tilewright.contracts.catalogue import load_contract
-    from tilewright.contracts.domain import parse_workloads
-    from tilewright.verifier.verdict import EXIT_CODES
-
-    operator = load_contract(contract)
-    how: dict[str, Any] = {
-        "allow_narrowing": options.object_from(allow_narrowing, "--allow-narrowing"),
-        "workloads": parse_workloads(shape, operator),
-        "require": require,
-    }
-    how |= {
-        "model": model,
-        "base_url": base_url,
-        "attempts": attempts,
-        "withhold": withhold,
-        "relay_timeout": relay_timeout,
-    }
-    with progress(f"forge {operator.name}") as say:
-        forged = forge(operator, options.target_from(target), out=out, tune=tune, effort=effort, progress=say, **how)
-    if as_json:
-        show_json(forged)
-    else:
-        if forged.verdict:
-            _show_verdict(forged.verdict)
-        lines = ["", f"author: {forged.author}", f"attempts: {forged.attempts}; {forged.stopped}", *forged.notes]
-        show("\n".join([*lines, f"record: {forged.record}", f"kernel: {forged.kernel or 'none was accepted'}"]))
-    raise typer.Exit(EXIT_CODES[forged.status])

@@ -1,0 +1,78 @@
+"""The cards and library kernels that an author may see. Requests and tools get them here alone, so none leaks."""
+
+import ast
+from collections.abc import Iterable
+from typing import get_args
+
+from tilewright.agent.guide import extended
+from tilewright.agent.job import Job
+from tilewright.contracts.catalogue import names
+from tilewright.contracts.targets import Target
+from tilewright.kernels import library
+from tilewright.knowledge.card import Backend, Card
+from tilewright.knowledge.collection import all_cards, cards_for
+from tilewright.knowledge.search import ask
+from tilewright.verifier.findings import Finding
+
+# A kernel file needs none of these, and with them it could read the library while it is traced.
+_REACHING_MODULES = {"tilewright", "importlib", "pkgutil", "runpy", "inspect", "linecache", "builtins", "sys", "os"}
+_REACHING_MODULES |= {"io", "pathlib", "glob", "shutil", "codecs", "tokenize", "fileinput", "subprocess", "ctypes"}
+_REACHING_NAMES = {"open", "exec", "eval", "__import__", "__builtins__"}
+_CARDS_FOR_A_FINDING = 2
+
+
+class Material:
+    def __init__(self, job: Job) -> None:
+        self._job, options = job, job.options
+        self.withheld = ({job.contract.name} if options.withhold else set()) | set(() if options.library else names())
+        self._backend = _card_backend(job.target)
+        self.cards = {card.id: card for card in all_cards() if options.cards and card.contract not in self.withheld}
+        self.kernels = library.nearest(job.contract, job.target, self.withheld, limit=len(names()))
+
+    def search(self, question: str, limit: int) -> list[Card]:
+        if not self.cards:
+            return []
+        hits = ask(question, len(all_cards()), self._backend).hits
+        return [self.cards[hit.id] for hit in hits if hit.id in self.cards][:limit]
+
+    def on_the_contract(self, limit: int) -> list[Card]:
+        contract = self._job.contract
+        mistakes = (mistake.what for mistake in contract.mistakes)
+        return self.search(" ".join((contract.summary, contract.maths, contract.accuracy, *mistakes)), limit)
+
+    def on_findings(self, findings: Iterable[Finding]) -> list[Card]:
+        found: dict[str, Card] = {}
+        for finding in (each for each in findings if each.severity != "warning"):
+            cards = filter(self._serves, cards_for(finding.code, finding.message, len(all_cards())))
+            found |= {card.id: card for card in list(cards)[:_CARDS_FOR_A_FINDING]}
+        return list(found.values())
+
+    def on_porting(self, origin: Target) -> list[Card]:
+        """Each says how its backends differ from CUDA. The destination's come first, the most specific ahead."""
+        sides = [side for side in (self._backend, _card_backend(origin)) if side != "cuda"]
+        cards = sorted((card for card in self.cards.values() if card.porting), key=lambda card: len(card.backends))
+        return list({card.id: card for side in sides for card in cards if side in card.backends}.values())
+
+    def named(self, ids: Iterable[str]) -> list[Card]:
+        return [self.cards[id] for id in dict.fromkeys(ids) if id in self.cards]
+
+    def objection_to(self, code: str) -> str | None:
+        """Stops the plain ways to a withheld kernel. It is a guard against a shortcut, and not a sandbox."""
+        try:
+            nodes = list(ast.walk(ast.parse(code))) if self.withheld else []
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+        modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+        used = {module.partition(".")[0] for module in modules} & _REACHING_MODULES
+        used |= {node.id for node in nodes if isinstance(node, ast.Name)} & _REACHING_NAMES
+        return f"A kernel file must not reach for other files. Do without {', '.join(sorted(used))}." if used else None
+
+    def _serves(self, card: Card) -> bool:
+        return card.id in self.cards and self._backend in (None, *card.backends)
+
+
+def _card_backend(target: Target) -> str | None:
+    """A plug-in's backend has no cards of its own, and gets those of the one that it builds on."""
+    related = (target.backend, extended(target), *target.kernel_folders)
+    return next((name for name in related if name in get_args(Backend)), None)

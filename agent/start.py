@@ -1,0 +1,49 @@
+"""The user's own kernel, given with `--from`: what it says, and what it was written for."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilewright.agent.keys import without_keys
+from tilewright.contracts.errors import UsageError
+from tilewright.contracts.targets import TARGETS, Target, load_target
+from tilewright.kernels.export import _PART, read_kernel
+
+MOST_BYTES = 200_000
+
+
+@dataclass(frozen=True)
+class Start:
+    text: str
+    # Set if the file was given as FILE.py:function.
+    function: str | None
+    written_for: Target
+
+    @property
+    def own_text(self) -> str:
+        """Without what an export added."""
+        return _PART.sub("", self.text).rstrip() + "\n"
+
+    def is_foreign_to(self, target: Target) -> bool:
+        return self.written_for.backend != target.backend
+
+
+def split(address: Path) -> tuple[Path, str | None]:
+    file, _, function = address.name.partition(".py:")
+    return (address.with_name(f"{file}.py"), function) if function else (address, None)
+
+
+def read_start(file: Path, function: str | None, written_for: str | None) -> Start:
+    if not file.is_file() or not 0 < file.stat().st_size <= MOST_BYTES:
+        raise UsageError(f"Cannot start from {file}. Give a Python file of 1 to {MOST_BYTES:,} bytes.")
+    text = without_keys(read_kernel(file))
+    return Start(text, function, load_target(written_for) if written_for else _by_dialect(text))
+
+
+def _by_dialect(text: str) -> Target:
+    """The first target whose dialect the file imports. CUDA's is also TileLang's default."""
+    imported = set(re.findall(r"^\s*(?:import|from)\s+([\w.]+)", text, re.MULTILINE))
+    imported |= set(map(".".join, re.findall(r"^\s*from\s+([\w.]+)\s+import\s+(\w+)", text, re.MULTILINE)))
+    cuda = load_target("cuda:sm_90a")
+    others = (each for each in TARGETS.values() if each.dialect != cuda.dialect and each.dialect in imported)
+    return next(others, cuda)
