@@ -1,65 +1,111 @@
 """Writes a kernel as one file that runs with only TileLang and PyTorch, and that is still a kernel file."""
 
 import ast
+import hashlib
 import keyword
-import math
 import re
 import tokenize
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright.contracts import formula
+from tilewright.contracts.backward import declared_backward, link
 from tilewright.contracts.catalogue import load_contract
-from tilewright.contracts.domain import Domain
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.files import write_atomically
 from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target, load_target
+from tilewright.kernels import library
+from tilewright.kernels.interface import contract_data, function_text, literal, target_data, wiring_data
 from tilewright.kernels.renaming import bound_names, free_name, used_names
-from tilewright.verifier.candidate import target_facts
+from tilewright.verifier.candidate import without_header
 
 # One row of `SCHEDULES`: the shapes that it serves, and build's arguments for them.
 Row = tuple[Mapping[str, Any], Mapping[str, Any]]
 
-_BEGIN = "# ---- Written by `tilewright kernels export` (format 1), which rewrites all down to the closing line ----\n"
+_BEGIN = "# ---- Written by `tilewright kernels export` (format 2), which rewrites all down to the closing line ----\n"
 _END = "# ---- End of the exported part ----\n"
 _PART = re.compile(
     r"^# ---- Written by `tilewright kernels export`.*?^" + re.escape(_END[:-1]) + r"\n?", re.DOTALL | re.MULTILINE
 )
+_CODING = re.compile(r"\A((?:.*\n)?[ \t\f]*#.*?coding[:=][ \t]*)[-\w.]+")
 _RESERVED = {"build", "SPACE", "DYNAMIC", "DOMAIN", "PASS_CONFIGS", "SCHEDULES"}
+
+
+@dataclass(frozen=True)
+class BackwardKernel:
+    contract: Contract
+    path: Path
+    schedules: Sequence[Row] = ()
+
+
+def library_backward(contract: Contract, target: Target) -> BackwardKernel | None:
+    if (declared := declared_backward(contract)) is None or target.torch_device is None:
+        return None
+    try:
+        return BackwardKernel(load_contract(declared.contract), library.find(declared.contract, target))
+    except UsageError:
+        return None
+
+
+def chosen_backward(
+    forward: Contract, target: Target, contract: str | None, path: Path | None
+) -> BackwardKernel | None:
+    """What a user named, with the rest from the catalogue and the library. None if they named nothing."""
+    if contract is None and path is None:
+        return None
+    declared = declared_backward(forward)
+    if (name := contract or (declared and declared.contract)) is None:
+        raise UsageError(
+            f"{forward.name} has no backward contract. Make one with `contracts new --backward`, and name it."
+        )
+    backward = load_contract(name)
+    link(forward, backward)
+    return BackwardKernel(backward, path or library.find(backward, target))
 
 
 def export(
     path: Path | str, contract: Contract | str, target: Target | str, out: Path, schedules: Sequence[Row] = ()
 ) -> Path:
-    """`schedules` go ahead of the file's own rows. The kernel is read as text: it is neither run nor verified here."""
+    """A draft, with the library's backward kernel if there is one. It claims nothing: `shipping` adds the evidence."""
     contract, target = load_contract(contract), load_target(target)
-    path, out = Path(path).expanduser().resolve(), Path(out).expanduser().absolute()
-    if not contract.name.isidentifier() or keyword.iskeyword(contract.name) or contract.name in _RESERVED:
-        raise UsageError(f"A kernel file cannot have a function called {contract.name!r}. Rename the contract.")
-    if out.suffix != ".py" or out.is_dir():
-        raise UsageError(f"Cannot export to {out}. Name a Python file, such as {contract.name}.py.")
-    source = read_kernel(path)
-    _check_standalone(source, path)
-
-    earlier = _PART.search(source)
-    head, tail = (source[: earlier.start()], source[earlier.end() :]) if earlier else (source, "")
-    rows = [(dict(when), dict(schedule)) for when, schedule in (*schedules, *_tuned_rows(earlier))]
-    reachable = [row for place, row in enumerate(rows) if all(row[0] != when for when, _ in rows[:place])]
-    launcher = (Path(__file__).parent / "launcher.py").read_text(encoding="utf-8").split('"""\n\n', 1)[1]
-    support = schedule_table(reachable) + launcher + "\n\n" + _instance(contract, target)
-    head = head.rstrip() + "\n"
-    for name in [contract.name, *sorted((bound_names(head) & used_names(support)) - _RESERVED)]:
-        head = free_name(head, name)
+    check_place(out := Path(out).expanduser().absolute(), contract)
+    text = exported_text(Path(path), contract, target, schedules, library_backward(contract, target))
     try:
-        write_atomically(
-            out,
-            f"{head}\n\n{_BEGIN}{free_name(support, contract.name)}\n\n{_function(contract, target)}\n\n{_END}{tail}",
-        )
+        write_atomically(out, text)
     except OSError as error:
         raise UsageError(f"Cannot write {out}: {error.strerror}. Choose another place.") from error
     return out
+
+
+def check_place(out: Path, contract: Contract) -> None:
+    if out.suffix != ".py" or out.is_dir():
+        raise UsageError(f"Cannot export to {out}. Name a Python file, such as {contract.name}.py.")
+
+
+def exported_text(
+    path: Path, contract: Contract, target: Target, schedules: Sequence[Row], backward: BackwardKernel | None
+) -> str:
+    """`schedules` go ahead of the file's own rows. The kernel is read as text, and keeps its line numbers."""
+    if not contract.name.isidentifier() or keyword.iskeyword(contract.name) or contract.name in _RESERVED:
+        raise UsageError(f"A kernel file cannot have a function called {contract.name!r}. Rename the contract.")
+    head, table, tail = _parts(path, schedules)
+    launcher = (Path(__file__).parent / "launcher.py").read_text(encoding="utf-8").split('"""\n\n', 1)[1]
+    support = f"{table}{launcher}\n\n{_instances(contract, target, backward, head + table)}"
+    for name in [contract.name, *sorted((bound_names(head) & {"_function", *used_names(support)}) - _RESERVED)]:
+        head = free_name(head, name)
+    return f"{head}\n\n{_BEGIN}{free_name(support, contract.name)}\n\n{function_text(contract, target)}\n\n{_END}{tail}"
+
+
+def own_part(source: str) -> str:
+    """A kernel's source without whatever an export added to it."""
+    return _PART.sub("", without_header(source))
+
+
+def backward_source(exported: str) -> str | None:
+    """The backward kernel file that an exported one carries."""
+    return _assigned(_PART.search(exported), "_BACKWARD_FILE")
 
 
 def is_exported(path: Path) -> bool:
@@ -74,30 +120,65 @@ def read_kernel(path: Path) -> str:
         raise UsageError(f"Cannot read the kernel {path}: {error}. Give the path of a Python file.") from error
 
 
-class _Infinities(ast.NodeTransformer):
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return ast.Constant(math.inf) if node.id == "inf" else node
-
-
-def _literal(value: Any) -> str:
-    """As `repr`, whose `inf` is a name that no file defines. That becomes 1e309, which overflows to it."""
-    return ast.unparse(_Infinities().visit(ast.parse(repr(value), mode="eval")))
-
-
 def schedule_table(rows: Sequence[Row]) -> str:
     """Source that, placed after a kernel's own, puts these rows first."""
     if not rows:
         return ""
-    table = "".join(f"    {_literal((dict(when), dict(schedule)))},\n" for when, schedule in rows)
+    table = "".join(f"    {literal((dict(when), dict(schedule)))},\n" for when, schedule in rows)
     return f'_TUNED = [\n{table}]\nSCHEDULES = [*_TUNED, *globals().get("SCHEDULES", ())]\n\n'
 
 
-def _tuned_rows(part: re.Match[str] | None) -> list[Row]:
-    table = re.search(r"^_TUNED = (\[.*?^\])", part[0], re.DOTALL | re.MULTILINE) if part else None
+def _parts(path: Path, schedules: Sequence[Row]) -> tuple[str, str, str]:
+    """The kernel's own source, its tuned rows, and what a user added below an earlier export."""
+    path = path.expanduser().resolve()
+    source = _CODING.sub(r"\1utf-8", without_header(read_kernel(path)))
+    _check_standalone(source, path)
+    earlier = _PART.search(source)
+    head, tail = (source[: earlier.start()], source[earlier.end() :]) if earlier else (source, "")
     try:
-        return [(dict(when), dict(schedule)) for when, schedule in ast.literal_eval(table[1])] if table else []
+        rows = [(dict(when), dict(schedule)) for when, schedule in (*schedules, *_assigned(earlier, "_TUNED", ()))]
     except (ValueError, TypeError, SyntaxError) as error:
         raise UsageError("The file's _TUNED table is not plain (when, schedule) rows. Mend or remove it.") from error
+    reachable = [row for place, row in enumerate(rows) if all(row[0] != when for when, _ in rows[:place])]
+    return head.rstrip() + "\n", schedule_table(reachable), tail
+
+
+def _assigned(part: re.Match[str] | None, name: str, default: Any = None) -> Any:
+    for statement in ast.parse(part[0]).body if part else ():
+        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == name:
+            return ast.literal_eval(statement.value)
+    return default
+
+
+def _instances(contract: Contract, target: Target, backward: BackwardKernel | None, kernel: str) -> str:
+    ours = contract_data(contract, target)
+    text, wired = _table("_TARGET", target_data(target)) + _table("_CONTRACT", ours), ""
+    if backward:
+        wiring, theirs = link(contract, backward.contract), contract_data(backward.contract, target)
+        if missing := [name for name in theirs["keywords"] if name not in ours["keywords"]]:
+            raise UsageError(f"{backward.contract.name} needs {missing[0]}, which none of its inputs shows. Add one.")
+        head, table, _ = _parts(backward.path, backward.schedules)
+        text += _table("_BACKWARD_CONTRACT", theirs) + _table("_WIRING", wiring_data(contract, wiring))
+        text += f"# The backward kernel is a kernel file of its own.\n_BACKWARD_FILE = {_quoted(head + table)}\n"
+    # Two files in one process must not share an operator, and PyTorch's caches know one only by its name.
+    stem = contract.name if contract.name.isascii() else "kernel"
+    name = f"{stem}_{hashlib.sha256((kernel + text).encode()).hexdigest()[:8]}"
+    if backward:
+        launcher = f"_Launcher(_BACKWARD_CONTRACT, _TARGET, _Launcher.load({backward.contract.name!r}, _BACKWARD_FILE))"
+        text += f"_backward = _Operator(\n    {launcher},\n    '{name}_backward',\n)\n"
+        wired = ", _backward, _WIRING"
+    text += "_launcher = _Launcher(_CONTRACT, _TARGET, globals())\n"
+    return f"{text}_operator = _Operator(_launcher, {name!r}{wired})\n"
+
+
+def _table(name: str, entries: dict[str, Any]) -> str:
+    return f"{name} = {{\n" + "".join(f"    {key!r}: {literal(value)},\n" for key, value in entries.items()) + "}\n"
+
+
+def _quoted(source: str) -> str:
+    if "'''" not in source:
+        return f"r'''{source}'''"
+    return "(\n" + "".join(f"    {line!r}\n" for line in source.splitlines(keepends=True)) + ")"
 
 
 def _check_standalone(source: str, path: Path) -> None:
@@ -118,51 +199,3 @@ def _check_standalone(source: str, path: Path) -> None:
                 f"Line {node.lineno} of {path} (`{ast.unparse(node)}`) imports code that would not travel with one "
                 "exported file. Copy what it needs into the kernel file."
             )
-
-
-def _reading_order(contract: Contract) -> list[tuple[str, str, int]]:
-    """Which axis of which input gives each dimension, in an order that leaves one unknown at a time."""
-    known, order = {option.name for option in contract.attributes}, []
-    axes = [(size, each.name, axis) for each in contract.inputs for axis, size in enumerate(each.shape)]
-    axes.sort(key=lambda entry: not entry[0].isidentifier())
-    for _ in contract.dims:
-        for size, operand, axis in axes:
-            unknown = [name for name in re.findall(r"[^\W\d]\w*", size) if name not in known]
-            if len(unknown) == 1 and not re.search(r"[/%]", size):
-                known.add(unknown[0])
-                order.append((unknown[0], operand, axis))
-    return order
-
-
-def _instance(contract: Contract, target: Target) -> str:
-    example = contract.workloads[0].fields()
-    for text in (*contract.constraints, *(size for each in contract.inputs for size in each.shape)):
-        formula.evaluate(text, example)  # Refuses all but integer arithmetic, which the launcher relies on.
-    facts = {
-        "name": contract.name,
-        "target": target_facts(target),
-        "arch": target.arch,
-        "capability": divmod(int(re.sub(r"\D", "", target.arch)), 10),
-        "inputs": [(each.name, each.shape, each.dtype) for each in contract.inputs],
-        "outputs": [each.name for each in contract.outputs],
-        "read": _reading_order(contract),
-        "ranges": {name: allowed.model_dump() for name, allowed in Domain(contract, target).ranges.items()},
-        "constraints": list(contract.constraints),
-    }
-    lines = "".join(f"        {name!r}: {_literal(value)},\n" for name, value in facts.items())
-    return f"_launcher = _Launcher(\n    {{\n{lines}    }},\n    globals(),\n)\n"
-
-
-def _function(contract: Contract, target: Target) -> str:
-    inputs = ", ".join(each.name for each in contract.inputs)
-    # What the inputs do not reveal, the caller has to say.
-    read = {dim for dim, _, _ in _reading_order(contract)}
-    required = [dim.name for dim in contract.dims if dim.name not in read]
-    required += ["dtype"] if all(each.dtype for each in contract.inputs) else []
-    keywords = {name: name for name in required}
-    keywords |= {each.name: f"{each.name}={_literal(each.tried[0])}" for each in contract.attributes}
-    parameters = ", ".join([inputs, "*", *keywords.values()] if keywords else [inputs])
-    passed = ", ".join(f"{name!r}: {name}" for name in keywords)
-    signature = f"{', '.join(map(str, contract.inputs))} -> {', '.join(map(str, contract.outputs))}"
-    about = f"{contract.summary}\n\n    {signature}, on {target.name}.\n    ".replace("\\", "\\\\").replace('"', '\\"')
-    return f'def {contract.name}({parameters}):\n    """{about}"""\n    return _launcher(({inputs},), {{{passed}}})\n'

@@ -1,81 +1,42 @@
 """What an exported file runs. `export` copies this module's code into it, so it may use only TileLang and PyTorch.
 
 The code shares a namespace with someone else's kernel: its global names start with an underscore, and it imports
-inside methods, which also keeps the file quick to trace. It never calls `int`, `float`, `min` or `max`, which
-`from tilelang.language import *` replaces.
+inside methods. It never calls `int`, `float`, `min` or `max`, which `from tilelang.language import *` replaces.
 """
 
 from typing import Any as _Any
 
 
-class _Launcher:
-    """Checks a call against the contract, then compiles the kernel at most once for each static shape and runs it."""
+class _Signature:
+    """Reads the dimensions of a call from its tensors, and holds them to the contract and the kernel's `DOMAIN`."""
 
-    REMEMBERED_CALLS = 4096
+    def __init__(self, contract: dict[str, _Any], narrowing: dict[str, _Any]) -> None:
+        self.contract, self.name, self.domains = contract, contract["name"], (contract["ranges"], narrowing)
 
-    def __init__(self, contract: dict[str, _Any], file: dict[str, _Any]) -> None:
-        self.contract, self.file, self.name = contract, file, contract["name"]
-        self.kernels: dict[_Any, _Any] = {}
-        self.calls: dict[_Any, _Any] = {}
-
-    def __call__(self, inputs: tuple[_Any, ...], keywords: dict[str, _Any]) -> _Any:
-        import torch
-
-        for (name, _, _), tensor in zip(self.contract["inputs"], inputs, strict=True):
-            if not isinstance(tensor, torch.Tensor):
-                raise TypeError(f"{self.name}: {name} must be a torch.Tensor, not {type(tensor).__name__}.")
-            if not tensor.is_contiguous() or tensor.data_ptr() % 16:
-                raise ValueError(
-                    f"{self.name}: {name} must be contiguous and start on a multiple of 16 bytes. "
-                    f"Pass {name}.clone(memory_format=torch.contiguous_format)."
-                )
-        call = (*((tensor.shape, tensor.dtype, tensor.device) for tensor in inputs), *keywords.values())
-        if call not in self.calls:
-            if len(self.calls) >= self.REMEMBERED_CALLS:
-                self.calls.clear()
-            self.calls[call] = self.prepare(inputs, keywords)
-        kernel, buffers = self.calls[call]
-        device = inputs[0].device
-        written = [torch.empty(sizes, dtype=dtype, device=device) for sizes, dtype in buffers]
-        with torch.cuda.device(device):
-            kernel(*(tensor.detach() if tensor.requires_grad else tensor for tensor in inputs), *written)
-        outputs = written[: len(self.contract["outputs"])]
-        return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
-
-    def prepare(self, inputs: tuple[_Any, ...], keywords: dict[str, _Any]) -> tuple[_Any, _Any]:
-        fields = self.fields(inputs, keywords)
-        self.check_device(inputs)
-        dynamic = self.file.get("DYNAMIC", ())
-        static = {name: value for name, value in fields.items() if name not in dynamic}
-        key = repr((static, self.schedule(fields), inputs[0].device))
-        if key not in self.kernels:
-            program = self.trace(fields)
-            self.kernels[key] = program, self.compile(program)
-        program, kernel = self.kernels[key]
-        return kernel, self.buffers(program, fields)
-
-    def fields(self, inputs: tuple[_Any, ...], keywords: dict[str, _Any]) -> dict[str, _Any]:
-        """The dimensions, attributes and dtype of a call, once they are known to be in the domain."""
-        operands = {
-            name: (shape, dtype, tensor)
-            for (name, shape, dtype), tensor in zip(self.contract["inputs"], inputs, strict=True)
-        }
-        dtypes = {name: str(tensor.dtype).removeprefix("torch.") for name, (_, _, tensor) in operands.items()}
-        free = [dtypes[name] for name, (_, dtype, _) in operands.items() if dtype is None]
-        fields = {"dtype": free[0] if free else None, **keywords}
-        for name, (shape, dtype, tensor) in operands.items():
-            if dtypes[name] != (dtype or fields["dtype"]):
-                raise TypeError(f"{self.name}: {name} must be {dtype or fields['dtype']}, not {dtypes[name]}.")
+    def read(self, inputs: _Any, keywords: dict[str, _Any]) -> dict[str, _Any]:
+        """The dimensions, attributes and dtype. Sizes may be `torch.compile`'s symbols, so none is compared here."""
+        fields = {"dtype": self.contract["dtype"]}
+        for name, value in keywords.items():
+            # The dispatcher may have changed its type, and `build` is to get the very value that was verified.
+            tried = self.contract["tried"].get(name, ())
+            fields[name] = next((each for each in tried if value in (each, str(each))), value)
+        operands = list(zip(self.contract["inputs"], inputs, strict=True))
+        for tensor in [tensor for (_, _, dtype), tensor in operands if dtype == "dtype"][:1]:
+            fields["dtype"] = str(tensor.dtype).removeprefix("torch.")
+        for (name, shape, dtype), tensor in operands:
+            wanted, given = self.evaluate(dtype, fields), str(tensor.dtype).removeprefix("torch.")
+            if given != wanted:
+                raise TypeError(f"{self.name}: {name} must be {wanted}, not {given}.")
             if tensor.dim() != len(shape):
                 raise ValueError(f"{self.name}: {name} must be [{', '.join(shape)}], not {list(tensor.shape)}.")
-        for dim, name, axis in self.contract["read"]:
-            shape, _, tensor = operands[name]
-            fields[dim] = self.solve(shape[axis], dim, tensor.shape[axis], fields)
-        for ranges in (self.contract["ranges"], self.file.get("DOMAIN", {})):
-            for name, allowed in ranges.items():
-                if not self.within(fields[name], allowed):
-                    raise ValueError(f"{self.name}: {name} is {fields[name]!r}, and this kernel takes {allowed}.")
-        for name, (shape, _, tensor) in operands.items():
+        self.check_ranges({name: fields[name] for name in ("dtype", *self.contract["tried"])})
+        for dim, place, axis in self.contract["read"]:
+            fields[dim] = self.solve(self.contract["inputs"][place][1][axis], dim, inputs[place].shape[axis], fields)
+        return fields
+
+    def checked(self, inputs: _Any, keywords: dict[str, _Any]) -> dict[str, _Any]:
+        self.check_ranges(fields := self.read(inputs, keywords))
+        for (name, shape, _), tensor in zip(self.contract["inputs"], inputs, strict=True):
             if list(tensor.shape) != (wanted := [self.evaluate(size, fields) for size in shape]):
                 raise ValueError(
                     f"{self.name}: {name} must be [{', '.join(shape)}], here {wanted}, not {list(tensor.shape)}."
@@ -85,52 +46,19 @@ class _Launcher:
                 raise ValueError(f"{self.name} needs {rule}, and got {fields}.")
         return fields
 
-    def check_device(self, inputs: tuple[_Any, ...]) -> None:
+    def check_ranges(self, fields: dict[str, _Any]) -> None:
+        for ranges in self.domains:
+            for name, allowed in ranges.items():
+                if name in fields and not self.within(fields[name], allowed):
+                    raise ValueError(f"{self.name}: {name} is {fields[name]!r}, and this kernel takes {allowed}.")
+
+    def outputs(self, fields: dict[str, _Any]) -> list[tuple[list[_Any], _Any]]:
         import torch
 
-        devices, arch = {tensor.device for tensor in inputs}, self.contract["arch"]
-        if len(devices) > 1 or not inputs[0].is_cuda:
-            raise ValueError(f"{self.name}: the inputs must be on one CUDA device, not on {sorted(map(str, devices))}.")
-        major, minor = torch.cuda.get_device_capability(inputs[0].device)
-        built_major, built_minor = self.contract["capability"]
-        if major != built_major or minor < built_minor:
-            raise ValueError(f"{self.name} is for {arch}, and this device is sm_{major}{minor}. Export it for that.")
-
-    def schedule(self, fields: dict[str, _Any]) -> dict[str, _Any]:
-        fields = fields | self.contract["target"]
-        for when, schedule in self.file.get("SCHEDULES", ()):
-            if all(name in fields and self.within(fields[name], allowed) for name, allowed in when.items()):
-                return dict(schedule)
-        return {}
-
-    def trace(self, fields: dict[str, _Any]) -> _Any:
-        import inspect
-
-        import tilelang.language
-
-        symbols = {name: tilelang.language.dynamic(name) for name in self.file.get("DYNAMIC", ())}
-        offered = fields | symbols | self.contract["target"]
-        named = inspect.signature(self.file["build"]).parameters
-        return self.file["build"](**{name: offered[name] for name in named if name in offered} | self.schedule(fields))
-
-    def compile(self, program: _Any) -> _Any:
-        import tilelang
-
-        target = {"kind": "cuda", "arch": self.contract["arch"]}
-        return tilelang.compile(program, target=target, pass_configs=dict(self.file.get("PASS_CONFIGS", {})))
-
-    def buffers(self, program: _Any, fields: dict[str, _Any]) -> list[tuple[list[int], _Any]]:
-        """The sizes and dtype of each output, then of each scratch tensor."""
-        import torch
-        from tilelang import tvm
-
-        def size(extent: _Any) -> int:
-            symbols = tvm.tirx.analysis.undefined_vars(extent)
-            known = {symbol: tvm.tirx.const(fields[symbol.name], symbol.dtype) for symbol in symbols}
-            return tvm.arith.Analyzer().simplify(tvm.tirx.stmt_functor.substitute(extent, known)).value
-
-        written = [program.buffer_map[parameter] for parameter in list(program.params)[len(self.contract["inputs"]) :]]
-        return [([size(extent) for extent in each.shape], getattr(torch, str(each.dtype))) for each in written]
+        return [
+            ([self.evaluate(size, fields) for size in shape], getattr(torch, self.evaluate(dtype, fields)))
+            for _, shape, dtype in self.contract["outputs"]
+        ]
 
     @staticmethod
     def within(value: _Any, allowed: _Any) -> bool:
@@ -139,22 +67,282 @@ class _Launcher:
         if not isinstance(allowed, dict):
             return value in allowed if isinstance(allowed, list | tuple | set | range) else value == allowed
         low, high, step = allowed.get("min"), allowed.get("max"), allowed.get("multiple_of", 1)
-        return (
-            isinstance(value, numbers.Real)
-            and value in (allowed.get("values") or [value])
-            and (low is None or value >= low)
-            and (high is None or value <= high)
-            and (step == 1 or value % step == 0)
+        return value in (allowed.get("values") or [value]) and (
+            not isinstance(value, numbers.Real)
+            or ((low is None or value >= low) and (high is None or value <= high) and (step == 1 or value % step == 0))
         )
 
     @staticmethod
-    def evaluate(formula: str, fields: dict[str, _Any]) -> int:
-        import builtins
+    def evaluate(formula: str, fields: dict[str, _Any]) -> _Any:
+        import torch
 
-        functions = {"ceildiv": lambda a, b: -(-a // b), "min": builtins.min, "max": builtins.max}
+        functions = {"ceildiv": lambda a, b: (a + b - 1) // b, "min": torch.sym_min, "max": torch.sym_max}
         return eval(formula, {"__builtins__": functions}, fields)  # The contract's own arithmetic, such as `2*N`.
 
-    def solve(self, formula: str, dim: str, size: int, fields: dict[str, _Any]) -> int:
+    def solve(self, formula: str, dim: str, size: _Any, fields: dict[str, _Any]) -> _Any:
         """The value of `dim` at which a formula that is linear in it reaches `size`."""
         at_0, at_1 = (self.evaluate(formula, fields | {dim: value}) for value in (0, 1))
         return (size - at_0) // (at_1 - at_0) if at_1 != at_0 else 0
+
+
+class _Launcher:
+    """Runs a kernel file. The first call at a static shape compiles all that any dynamic size can need."""
+
+    REMEMBERED_CALLS = 4096
+    ALIGNMENT = 16
+
+    def __init__(self, contract: dict[str, _Any], target: dict[str, _Any], file: dict[str, _Any]) -> None:
+        self.contract, self.target, self.file, self.name = contract, target, file, contract["name"]
+        self.kernels: dict[_Any, _Any] = {}
+        self.calls: dict[_Any, _Any] = {}
+
+    @property
+    def signature(self) -> _Signature:
+        return _Signature(self.contract, self.file.get("DOMAIN", {}))
+
+    @staticmethod
+    def load(name: str, source: str) -> dict[str, _Any]:
+        """The globals of a kernel file that travels as text. TileLang reads a kernel's source back from linecache."""
+        import linecache
+
+        path, names = f"<{name} {hash(source):x}>", {"__name__": __name__}
+        linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+        exec(compile(source, path, "exec", dont_inherit=True), names)
+        return names
+
+    def __call__(self, inputs: _Any, keywords: dict[str, _Any]) -> list[_Any]:
+        import torch
+
+        inputs = [self.laid_out(name, each) for (name, _, _), each in zip(self.contract["inputs"], inputs, strict=True)]
+        call = (*((tensor.shape, tensor.dtype, tensor.device) for tensor in inputs), *keywords.values())
+        if (prepared := self.calls.get(call)) is None:
+            if len(self.calls) >= self.REMEMBERED_CALLS:
+                self.calls.clear()
+            prepared = self.calls[call] = self.prepare(inputs, keywords)
+        if self.contract["in_place"]:
+            self.check_overlap(inputs)
+        kernel, buffers = prepared
+        written = [torch.empty(sizes, dtype=dtype, device=inputs[0].device) for sizes, dtype in buffers]
+        kernel(*inputs, *written)
+        return written[: len(self.contract["outputs"])]
+
+    def laid_out(self, name: str, tensor: _Any) -> _Any:
+        if not tensor.is_contiguous():
+            raise ValueError(f"{self.name}: {name} must be contiguous. Pass {name}.contiguous().")
+        tensor = tensor.detach() if tensor.requires_grad else tensor
+        if tensor.data_ptr() % self.ALIGNMENT == 0:
+            return tensor
+        if name in self.contract["in_place"]:
+            raise ValueError(f"{self.name}: {name} must start on a multiple of {self.ALIGNMENT} bytes.")
+        # The caller cannot always mend this, since `torch.compile` may drop a clone.
+        return tensor.clone()
+
+    def check_overlap(self, inputs: list[_Any]) -> None:
+        spans = {
+            name: (tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes)
+            for (name, _, _), tensor in zip(self.contract["inputs"], inputs, strict=True)
+        }
+        for changed in self.contract["in_place"]:
+            for name, (start, end) in spans.items():
+                if name != changed and start < spans[changed][1] and spans[changed][0] < end:
+                    raise ValueError(f"{self.name}: {changed} is changed in place, so it may not overlap {name}.")
+
+    def prepare(self, inputs: list[_Any], keywords: dict[str, _Any]) -> tuple[_Any, _Any]:
+        import concurrent.futures
+        import contextlib
+        import os
+
+        fields = self.signature.checked(inputs, keywords)
+        self.check_device(inputs)
+        static = repr({name: value for name, value in fields.items() if name not in self.file.get("DYNAMIC", ())})
+        kernels, needed = self.kernels.get(static, {}), repr(schedule := self.schedule(fields))
+        if needed not in kernels:
+            programs = {needed: self.trace(fields, schedule)}
+            # The contract's constraints may rule another schedule out, so only a call that needs it gets its error.
+            for other in () if kernels else self.reachable_schedules(fields):
+                with contextlib.suppress(Exception):
+                    programs[repr(other)] = programs.get(repr(other)) or self.trace(fields, other)
+            with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+                builds = {key: pool.submit(self.compile, program) for key, program in programs.items()}
+            self.kernels[static] = kernels = kernels | {
+                key: (programs[key], build.result())
+                for key, build in builds.items()
+                if key == needed or not build.exception()
+            }
+        program, kernel = kernels[needed]
+        return kernel, self.buffers(program, fields)
+
+    def check_device(self, inputs: list[_Any]) -> None:
+        import torch
+
+        name, kind, arch = self.target["given"]["target"], self.target["device"], self.target["arch"]
+        if kind is None:
+            raise RuntimeError(f"{self.name} is for {name}, where PyTorch has no tensors. Lower `build` with TileLang.")
+        devices = {tensor.device for tensor in inputs}
+        if len(devices) > 1 or inputs[0].device.type != kind:
+            raise ValueError(f"{self.name}: the inputs must be on one {kind} device, not {sorted(map(str, devices))}.")
+        if kind == "cuda":
+            card = torch.cuda.get_device_properties(inputs[0].device)
+            found = card.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{card.major}{card.minor}"
+            later = arch[:-1] == found[:-1] and found.startswith("sm_") and found > arch
+            if found != arch.removesuffix("a") and found != arch and not later:
+                raise ValueError(f"{self.name} is for {name}, and this device is {found}. Export it for that.")
+
+    def schedule(self, fields: dict[str, _Any]) -> dict[str, _Any]:
+        fields = fields | self.target["given"]
+        for when, schedule in self.file.get("SCHEDULES", ()):
+            if all(name in fields and _Signature.within(fields[name], allowed) for name, allowed in when.items()):
+                return dict(sorted(schedule.items()))
+        return {}
+
+    def reachable_schedules(self, fields: dict[str, _Any]) -> list[dict[str, _Any]]:
+        """Those that other values of the dynamic dimensions select, found by trying each side of every condition."""
+        import itertools
+
+        dynamic, domains = list(self.file.get("DYNAMIC", ())), self.signature.domains
+        conditions = [*domains, *(when for when, _ in self.file.get("SCHEDULES", ()))]
+        choices = []
+        for name in dynamic:
+            marks, steps = {1}, {1}
+            for allowed in (when[name] for when in conditions if name in when):
+                if isinstance(allowed, dict):
+                    marks |= {allowed.get("min") or 1, allowed.get("max") or 1, *(allowed.get("values") or ())}
+                    steps.add(allowed.get("multiple_of", 1))
+                else:
+                    marks |= set(allowed) if isinstance(allowed, list | tuple | set | range) else {allowed}
+            sizes = {(mark // step + side) * step for mark in marks for step in steps for side in (-1, 0, 1)}
+            valid = [size for size in sizes if all(_Signature.within(size, each.get(name, {})) for each in domains)]
+            choices.append(sorted(valid))
+        points = itertools.islice(itertools.product(*choices), self.REMEMBERED_CALLS)
+        found = [self.schedule(fields | dict(zip(dynamic, point, strict=True))) for point in points]
+        return list({repr(each): each for each in found}.values())
+
+    def trace(self, fields: dict[str, _Any], schedule: dict[str, _Any]) -> _Any:
+        import inspect
+
+        import tilelang.language
+
+        symbols = {name: tilelang.language.dynamic(name) for name in self.file.get("DYNAMIC", ())}
+        offered = fields | symbols | self.target["given"]
+        named = inspect.signature(self.file["build"]).parameters
+        program = self.file["build"](**{name: offered[name] for name in named if name in offered} | schedule)
+        return program.without_attr("tilelang_out_idx") if "tilelang_out_idx" in program.attrs else program
+
+    def compile(self, program: _Any) -> _Any:
+        import tilelang
+
+        options = dict(self.target["compile"])
+        options["pass_configs"] = options.get("pass_configs", {}) | dict(self.file.get("PASS_CONFIGS", {}))
+        kernel = tilelang.compile(program, **options)
+        # TileLang leaves the host's half until the first launch.
+        if link := getattr(kernel.adapter, "get_exportable_executable", None):
+            getattr(link(), "jit", lambda: None)()
+        return kernel
+
+    def buffers(self, program: _Any, fields: dict[str, _Any]) -> list[tuple[list[int], _Any]]:
+        """The sizes and dtype of each output, then of each scratch tensor."""
+        from tilelang import tvm
+
+        def size(extent: _Any) -> int:
+            symbols = tvm.tirx.analysis.undefined_vars(extent)
+            known = {symbol: tvm.tirx.const(fields[symbol.name], symbol.dtype) for symbol in symbols}
+            return tvm.arith.Analyzer().simplify(tvm.tirx.stmt_functor.substitute(extent, known)).value
+
+        operands = len(self.contract["inputs"]) + len(self.contract["outputs"])
+        scratch = [program.buffer_map[parameter] for parameter in list(program.params)[operands:]]
+        return self.signature.outputs(fields) + [
+            ([size(extent) for extent in each.shape], each.dtype.as_torch()) for each in scratch
+        ]
+
+
+class _Operator:
+    """Registers a launcher with `torch.library`, so that autograd and `torch.compile` see one opaque operator."""
+
+    NAMESPACE = "tilewright"
+
+    def __init__(self, launcher: _Launcher, name: str, backward: _Any = None, wiring: _Any = None) -> None:
+        import torch
+
+        contract = self.contract = launcher.contract
+        self.launcher, self.backward, self.wiring, self.name = launcher, backward, wiring, contract["name"]
+        self.inputs = [name for name, _, _ in contract["inputs"]]
+        self.outputs = [name for name, _, _ in contract["outputs"]]
+        # The same file may be imported twice, or beside an edited copy.
+        while hasattr(getattr(torch.ops, self.NAMESPACE), name):
+            name += "_"
+        made = torch.library.custom_op(
+            f"{self.NAMESPACE}::{name}", self.run, mutates_args=contract["mutated"], schema=contract["schema"]
+        )
+        made.register_fake(self.fake)
+        self.op = getattr(getattr(torch.ops, self.NAMESPACE), name).default
+        if not contract["in_place"]:
+            made.register_autograd(self.gradients, setup_context=self.save)
+            # Refusing is an operator too, or `torch.compile` would fail where no gradient is ever asked for.
+            self.refusal = torch.library.custom_op(
+                f"{self.NAMESPACE}::{name}_no_gradient",
+                self.refuse,
+                mutates_args=(),
+                schema="(Tensor[] upstream, SymInt[] size, ScalarType dtype, str name) -> Tensor",
+            )
+            self.refusal.register_fake(lambda upstream, size, dtype, name: upstream[0].new_empty(size, dtype=dtype))
+
+    def __call__(self, inputs: dict[str, _Any], keywords: list[_Any]) -> _Any:
+        """`torch.compile` traces this. It reads no global, for that fails in a file that was loaded by its path."""
+        import torch
+
+        for name, tensor in inputs.items():
+            if not torch.is_tensor(tensor):
+                raise TypeError(f"{self.name}: {name} must be a torch.Tensor, not {type(tensor).__name__}.")
+        return self.op(*inputs.values(), *keywords)
+
+    def split(self, arguments: _Any) -> tuple[_Any, dict[str, _Any]]:
+        count = len(self.inputs)
+        return arguments[:count], dict(zip(self.contract["keywords"], arguments[count:], strict=True))
+
+    @staticmethod
+    def returned(outputs: list[_Any]) -> _Any:
+        return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+    def run(self, *arguments: _Any) -> _Any:
+        return self.returned(self.launcher(*self.split(arguments)))
+
+    def fake(self, *arguments: _Any) -> _Any:
+        signature = self.launcher.signature
+        outputs = signature.outputs(signature.read(*self.split(arguments)))
+        return self.returned([arguments[0].new_empty(sizes, dtype=dtype) for sizes, dtype in outputs])
+
+    def save(self, ctx: _Any, inputs: _Any, output: _Any) -> None:
+        tensors, ctx.keywords = self.split(inputs)
+        ctx.forms = [(list(tensor.shape), tensor.dtype) for tensor in tensors]
+        if self.backward is None:
+            return
+        outputs = output if isinstance(output, tuple) else (output,)
+        operands = dict(zip(self.inputs + self.outputs, (*tensors, *outputs), strict=True))
+        ctx.names = [name for name in self.wiring["inputs"] if name in operands]
+        ctx.save_for_backward(*(operands[name] for name in ctx.names))
+        ctx.mark_non_differentiable(*(operands[name] for name in self.wiring["constant"]))
+
+    def gradients(self, ctx: _Any, *upstream: _Any) -> tuple[_Any, ...]:
+        terms: dict[str, _Any] = {}
+        if self.backward is not None:
+            known = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
+            known |= {f"grad_{name}": each for name, each in zip(self.outputs, upstream, strict=True)}
+            results = self.backward(
+                {name: known[name].contiguous() for name in self.wiring["inputs"]},
+                [ctx.keywords[name] for name in self.backward.contract["keywords"]],
+            )
+            known |= zip(self.backward.outputs, results if isinstance(results, tuple) else (results,), strict=True)
+            terms = {name: [known[each] for each in parts] for name, parts in self.wiring["gradients"].items()}
+        found: list[_Any] = [None] * len(ctx.needs_input_grad)
+        for place, (name, (size, dtype)) in enumerate(zip(self.inputs, ctx.forms, strict=True)):
+            if ctx.needs_input_grad[place] and name in terms:
+                found[place] = sum(terms[name][1:], terms[name][0]).to(dtype)
+            elif ctx.needs_input_grad[place]:
+                found[place] = self.refusal([each for each in upstream if each is not None], size, dtype, name)
+        return tuple(found)
+
+    def refuse(self, upstream: _Any, size: _Any, dtype: _Any, name: str) -> _Any:
+        raise NotImplementedError(
+            f"{self.name} was exported with no backward kernel that gives the gradient of {name}. "
+            f"Detach {name}, or export it again with --backward."
+        )

@@ -12,7 +12,7 @@ Insertion = tuple[int, int, str]
 def free_name(source: str, name: str) -> str:
     """Source that does the same, and that still does when `name` is later bound to something else."""
     without_aliases = re.sub(rf"^{name}_+ = {name}$", "", source, flags=re.MULTILINE)
-    if name not in bound_names(source) and not _is_global(symtable.symtable(without_aliases, "kernel", "exec"), name):
+    if name not in bound_names(source) and name not in used_names(without_aliases):
         return source
     suffix = "_"
     while re.search(rf"\b{name}{suffix}\b", source):
@@ -35,13 +35,13 @@ def bound_names(source: str) -> set[str]:
 
 def used_names(source: str) -> set[str]:
     """The globals and builtins that the module reads or binds."""
-    module = symtable.symtable(source, "kernel", "exec")
-    return {word for word in set(re.findall(r"\w+", source)) if _is_global(module, word)}
+    return set(_globals(symtable.symtable(source, "kernel", "exec")))
 
 
-def _is_global(scope: symtable.SymbolTable, name: str) -> bool:
-    here = name in scope.get_identifiers() and scope.lookup(name).is_global()
-    return here or any(_is_global(child, name) for child in scope.get_children())
+def _globals(scope: symtable.SymbolTable) -> Iterator[str]:
+    yield from (symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global())
+    for child in scope.get_children():
+        yield from _globals(child)
 
 
 def _renames(node: ast.AST, name: str, suffix: str, lines: list[bytes]) -> Iterator[Insertion]:

@@ -1,21 +1,31 @@
 import ast
 import importlib.util
+import inspect
 import math
 import sys
 
 import pytest
 import torch
 
-from tilewright.contracts.catalogue import load_contract
-from tilewright.contracts.domain import parse_case
+from tilewright.contracts.catalogue import load_contract, names
 from tilewright.contracts.errors import UsageError
-from tilewright.contracts.inputs import make_inputs
-from tilewright.contracts.judging import judge
+from tilewright.contracts.judging import as_tuple
+from tilewright.contracts.targets import load_target
 from tilewright.kernels import library
 from tilewright.kernels.export import export
 from tilewright.kernels.renaming import free_name
 
 TARGET = "cuda:sm_90a"
+ROWS = """
+DYNAMIC = ["M"]
+SCHEDULES = [
+    ({"target": "cuda:sm_80"}, {"rows": 80}),
+    ({"target": "cuda:sm_90a", "M": {"max": 64}}, {"rows": 1}),
+    ({"M": {"multiple_of": 128}}, {"rows": 2}),
+    ({"N": {"min": 1024}, "M": {"min": 65}}, {"rows": 3}),
+]
+def build(M, N, rows=4): ...
+"""
 
 
 def load(path):
@@ -41,26 +51,73 @@ def test_needs_only_tilelang_and_torch(tmp_path):
 
 
 def test_exporting_again_changes_nothing_and_keeps_additions(tmp_path):
-    rows = [({"M": 7}, {"cols": 64})]
-    first = exported("gemm", tmp_path, rows)
-    first.write_text(first.read_text() + "\nmine = gemm\n")
+    rows = [({"M": 7}, {"threads": 64})]
+    first = exported("rms_norm", tmp_path, rows)
+    first.write_text(first.read_text() + "\nmine = rms_norm\n")
     for again in ((), rows):
-        assert export(first, "gemm", TARGET, tmp_path / "again.py", again).read_text() == first.read_text()
+        assert export(first, "rms_norm", TARGET, tmp_path / "again.py", again).read_text() == first.read_text()
 
 
 def test_newer_rows_come_first_then_older_then_the_files_own(tmp_path):
-    first = exported("gemm", tmp_path, [({"M": 7}, {"cols": 64}), ({"M": 8}, {"cols": 32})])
-    launcher = load(export(first, "gemm", TARGET, first, [({"M": 7}, {"cols": 128})]))._launcher
-    picked = [launcher.schedule({"M": M, "N": 8192, "K": 4096, "dtype": "float16"}) for M in (7, 8, 9, 4096)]
-    assert picked == [{"cols": 128}, {"cols": 32}, {"rows": 64}, {}]
+    (kernel := tmp_path / "k.py").write_text(ROWS)
+    first = export(kernel, "softmax", TARGET, tmp_path / "out.py", [({"M": 7}, {"rows": 7}), ({"M": 8}, {"rows": 8})])
+    launcher = load(export(first, "softmax", TARGET, first, [({"M": 7}, {"rows": 70})]))._launcher
+    picked = [launcher.schedule({"M": M, "N": 8}).get("rows") for M in (7, 8, 9, 100, 128)]
+    assert picked == [70, 8, 1, None, 2]
 
 
-def test_outputs_and_scratch_follow_the_dynamic_size(tmp_path):
-    launcher = load(exported("gemm", tmp_path))._launcher
-    program = launcher.trace(launcher.fields((half(3, 4096), half(8, 4096)), {}))
-    for M in (3, 20):
-        fields = launcher.fields((half(M, 4096), half(8, 4096)), {})
-        assert launcher.buffers(program, fields) == [([M, 8], torch.float16), ([4, M, 8], torch.float32)]
+@pytest.mark.parametrize(("N", "rows"), [(8, {None, 1, 2}), (4096, {1, 2, 3})])
+def test_the_first_call_finds_every_schedule_that_a_token_count_can_select(tmp_path, N, rows):
+    (kernel := tmp_path / "k.py").write_text(ROWS)
+    launcher = load(export(kernel, "softmax", TARGET, tmp_path / "out.py"))._launcher
+    assert {each.get("rows") for each in launcher.reachable_schedules({"M": 1, "N": N})} == rows
+
+
+def meta_call(contract, shape):
+    inputs = [
+        torch.empty(x.sizes(shape), dtype=getattr(torch, x.dtype_at(shape)), device="meta") for x in contract.inputs
+    ]
+    wanted = [(each.sizes(shape), getattr(torch, each.dtype_at(shape))) for each in contract.outputs]
+    return inputs, wanted
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("name", names())
+def test_the_operator_gives_the_contracts_shapes_and_dtypes(tmp_path, name, compiled):
+    (kernel := tmp_path / "k.py").write_text("def build(): ...")
+    contract, module = load_contract(name), load(export(kernel, name, TARGET, tmp_path / "out.py"))
+    function = getattr(module, name)
+    named = inspect.signature(function).parameters
+    for shape in contract.workloads:
+        inputs, wanted = meta_call(contract, shape)
+        keywords = {key: value for key, value in shape.fields().items() if key in named}
+        fields = module._launcher.signature.checked(inputs, keywords)
+        assert fields == shape.fields() | ({} if contract.has_dtype else {"dtype": fields["dtype"]})
+        call = function
+        if compiled:
+            torch.compiler.reset()
+            call = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+        got = call(*inputs, **keywords)
+        assert [(each.shape, each.dtype) for each in (as_tuple(got) if wanted else ())] == wanted
+    changed = [each.name for each in function.operator._schema.arguments if each.is_write]
+    assert changed == [each.name for each in contract.inputs if each.in_place]
+
+
+def test_a_dtype_that_no_input_shows_may_be_given_either_way(tmp_path):
+    contract = load_contract("gemm_fp8_rowwise")
+    function, (inputs, _) = (
+        load(exported(contract.name, tmp_path)).gemm_fp8_rowwise,
+        meta_call(contract, contract.workloads[0]),
+    )
+    given = [{}, {"dtype": "float16"}, {"dtype": torch.float16}]
+    assert [function(*inputs, **each).dtype for each in given] == [torch.bfloat16, torch.float16, torch.float16]
+
+
+def test_a_target_without_pytorch_tensors_says_so(tmp_path):
+    (kernel := tmp_path / "k.py").write_text("def build(): ...")
+    target = load_target(TARGET).model_copy(update={"torch_device": None})
+    with pytest.raises(RuntimeError, match="PyTorch has no tensors"):
+        load(export(kernel, "softmax", target, tmp_path / "out.py")).softmax(half(2, 8))
 
 
 @pytest.mark.parametrize(
@@ -70,11 +127,10 @@ def test_outputs_and_scratch_follow_the_dynamic_size(tmp_path):
         ("gemm", (half(2, 8), half(4, 8).bfloat16()), {}, TypeError, "b must be float16, not bfloat16"),
         ("gemm", (half(2, 8), half(8, 4).T), {}, ValueError, "b must be contiguous"),
         ("gemm", (half(2, 8), [1.0]), {}, TypeError, "b must be a torch.Tensor"),
-        ("softmax", (half(3, 3)[1:],), {}, ValueError, "multiple of 16 bytes"),
         ("softmax", (half(2, 8).float(),), {}, ValueError, "dtype is 'float32'"),
         ("softmax", (half(8),), {}, ValueError, r"x must be \[M, N\]"),
         ("softmax", (half(0, 8),), {}, ValueError, "M is 0"),
-        ("softmax", (half(2, 8),), {}, ValueError, "one CUDA device"),
+        ("softmax", (half(2, 8),), {}, ValueError, "one cuda device"),
         ("swiglu", (half(2, 9),), {}, ValueError, r"x must be \[M, 2\*N\]"),
         ("rms_norm", (half(2, 8), half(8)), {"eps": 0.0}, ValueError, "eps is 0.0"),
         ("attention_fwd", (half(1, 3, 1, 64), *[half(1, 2, 1, 64)] * 2), {}, ValueError, "needs Sq <= Skv"),
@@ -139,15 +195,3 @@ def test_refuses_what_would_not_run_alone(tmp_path, source, words):
     with pytest.raises(UsageError, match=words):
         export(kernel, "softmax", TARGET, tmp_path / "out.py")
     assert not (tmp_path / "out.py").exists()
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_one_compilation_serves_every_token_count(tmp_path):
-    contract = load_contract("softmax")
-    module = load(exported("softmax", tmp_path, target="sm{}{}".format(*torch.cuda.get_device_capability())))
-    for M in (1, 7, 64):
-        case = parse_case(f"M={M},N=20001", contract)
-        inputs = [tensor.whole("cuda") for tensor in make_inputs(contract, case)]
-        assert judge(contract, case, inputs, [module.softmax(*inputs)]) is None
-    assert len(module._launcher.kernels) == 1

@@ -185,9 +185,9 @@ class Tools:
         target: TargetName = None,
         wait_seconds: Wait = WAIT_SECONDS,
     ) -> JobReply[replies.Exported]:
-        """Writes an accepted kernel as one file with a PyTorch function, needing only TileLang and PyTorch.
+        """Writes an accepted kernel as one file with a PyTorch operator, needing only TileLang and PyTorch.
 
-        With no kernel given, it is the library's. A kernel that has no verdict yet is verified first.
+        With no kernel given, it is the library's. The file is verified, and its header gives the evidence.
         """
         kernel, place = self._kernel_or_none(source, path), str(self._project.export_place(out))
         return await _reply(self._start("export", contract, target, kernel=kernel, out=place), context, wait_seconds)

@@ -1,7 +1,6 @@
 """The slow operations, as a worker runs them. Paths have been checked, and `say` reports a step."""
 
 import linecache
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from tilewright.assistant import lookups, replies
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.domain import parse_case, parse_workloads
 from tilewright.contracts.errors import UsageError
-from tilewright.kernels.export import export as write_export
+from tilewright.contracts.targets import load_target
 from tilewright.kernels.library import find
 from tilewright.knowledge.collection import cards_on
 from tilewright.verifier import pipeline, sandbox
@@ -24,8 +23,8 @@ Say = Callable[[str], None]
 
 _FINDINGS, _WHOLE_CARDS, _MESSAGE_CHARACTERS, _PAGE_CHARACTERS = 5, 2, 2000, 12_000
 
-# By the hashes of kernel and contract, and by target: a refusal, or else an acceptance on the contract's own workloads.
-_verdicts: dict[tuple[str, str, str], Verdict] = {}
+# By the hashes of kernel and contract, and by target. A refusal at any shape stops an export.
+_refusals: dict[tuple[str, str, str], Verdict] = {}
 
 
 def new_contract(say: Say, **arguments: Any) -> replies.NewContract:
@@ -51,9 +50,7 @@ def verify(
     how: dict[str, Any] = {"workloads": parse_workloads(shapes, operator), "case": case and parse_case(case, operator)}
     verdict = pipeline.verify(kernel, operator, target, effort=effort, progress=say, **how)
     if verdict.status == "rejected":
-        _verdicts[verdict.kernel_hash, operator.hash, target] = verdict
-    elif verdict.status == "accepted" and not shapes:
-        _verdicts.setdefault((verdict.kernel_hash, operator.hash, target), verdict)
+        _refusals[verdict.kernel_hash, operator.hash, target] = verdict
     return _judged(verdict)
 
 
@@ -96,22 +93,20 @@ def tune(
 
 
 def export(say: Say, kernel: str | None, contract: str, target: str, out: str) -> replies.Exported:
-    from tilewright.kernels.tune import stored_rows
+    from tilewright.kernels.shipping import ship
     from tilewright.verifier.candidate import KernelFile
 
     operator = load_contract(contract)
     path = Path(kernel or find(operator, target))
-    verdict = _verdicts.get((KernelFile(path).hash, operator.hash, target))
-    verdict = verdict or pipeline.verify(path, operator, target, progress=say)
-    if verdict.status != "accepted":
-        return replies.Exported(path=None, call=None, verdict=_judged(verdict))
-    if KernelFile(path).hash != verdict.kernel_hash:
-        raise UsageError(f"{path} changed while it was verified. Export it again.")
-    written, rows = Path(out), stored_rows(path, operator, target)
-    with tempfile.TemporaryDirectory() as folder:
-        deliver(write_export(path, operator, target, Path(folder, written.name), rows), written)
+    if refusal := _refusals.get((KernelFile(path).hash, operator.hash, target)):
+        return replies.Exported(path=None, call=None, verdict=_judged(refusal))
+    shipped, written = ship(path, operator, load_target(target), progress=say), Path(out)
+    assert shipped.verdict is not None
+    if shipped.kernel is None:
+        return replies.Exported(path=None, call=None, verdict=_judged(shipped.verdict))
+    deliver(shipped.kernel, written)
     call = f"{written.stem}.{operator.name}({', '.join(each.name for each in operator.inputs)})"
-    return replies.Exported(path=str(written), call=call, verdict=_judged(verdict))
+    return replies.Exported(path=str(written), call=call, verdict=_judged(shipped.verdict))
 
 
 def _judged(verdict: Verdict) -> replies.Judged:

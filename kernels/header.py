@@ -1,0 +1,65 @@
+"""The comment that opens a shipped file: the contract, the domain, and what the verifier showed of this very text."""
+
+import textwrap
+
+from tilewright.contracts.backward import link
+from tilewright.contracts.model import Contract
+from tilewright.contracts.page import signature
+from tilewright.contracts.targets import Target
+from tilewright.kernels.interface import call_text, constant_outputs
+from tilewright.verifier.candidate import HEADER_CLOSING, HEADER_OPENING
+from tilewright.verifier.report import coverage_lines
+from tilewright.verifier.verdict import Verdict
+
+_WIDTH, _MARGIN = 120, 12
+_UNVERIFIED = "None. This file was exported without being verified. `tilewright verify` takes it as it is."
+
+
+def header(
+    contract: Contract, target: Target, verdict: Verdict | None, backward: tuple[Contract, Verdict | None] | None
+) -> str:
+    use = f"{call_text(contract, target)}, with contiguous tensors on one {target.torch_device} device."
+    if target.torch_device is None:
+        use = f"PyTorch has no tensors on {target.name}, so `{contract.name}` raises. Lower `build` with TileLang."
+    sections = {
+        "Operator": [f"{contract.name} on {target.name}. {contract.summary}"],
+        "Call": [use, "It needs only TileLang and PyTorch."],
+        "Contract": [signature(contract), contract.maths, f"Hash {contract.hash}, origin {contract.origin}."],
+        "Values": [contract.valid, "The call checks sizes and dtypes, and not values."],
+        "Accuracy": [contract.accuracy],
+        **_evidence(verdict, "the text below this header"),
+        "Gradients": ["None: asking for one raises."],
+    }
+    if backward:
+        wiring = link(contract, backward[0])
+        constant = [f"{name} carries no gradient." for name in constant_outputs(contract, wiring)]
+        about = f"Of {', '.join(wiring.gradients)}, by {backward[0].name} (contract hash {backward[0].hash})."
+        theirs = _evidence(backward[1], "the text of _BACKWARD_FILE")
+        sections["Gradients"] = [" ".join([about, *constant])]
+        sections |= {f"  {title.lower()}": lines for title, lines in theirs.items()}
+    body = "".join(_section(title, lines) for title, lines in sections.items())
+    # Python reads an encoding from the second line, so no contract's text may stand there.
+    return f"{HEADER_OPENING}#\n{body}#\n{HEADER_CLOSING}"
+
+
+def _evidence(verdict: Verdict | None, subject: str) -> dict[str, list[str]]:
+    if verdict is None:
+        return {"Evidence": [_UNVERIFIED]}
+    *stages, domain = coverage_lines(verdict)
+    device = verdict.profile.device if verdict.profile else None
+    ran = f"Run on {device or 'a device'}." if verdict.stages["run"] == "passed" else "It was not run on a device."
+    return {
+        "Domain": [domain.removeprefix("domain: "), "Larger sizes and other attribute values were not tested."],
+        "Evidence": [
+            f"{verdict.status}, evidence {verdict.evidence}, with TileLang {verdict.tilelang}. {ran}",
+            *stages,
+            *(f"{each.code}: {each.message}" for each in verdict.findings if each.code != "compiler-warning"),
+            f"This is about {subject}, whose kernel hash is {verdict.kernel_hash}. Any edit voids it.",
+        ],
+    }
+
+
+def _section(title: str, paragraphs: list[str]) -> str:
+    plain = ("".join(each if each.isprintable() else " " for each in paragraph) for paragraph in paragraphs)
+    lines = [line for each in plain for line in textwrap.wrap(each, _WIDTH - _MARGIN - 2, break_on_hyphens=False)]
+    return "".join(f"# {'' if place else title:<{_MARGIN}}{line}\n" for place, line in enumerate(lines))
