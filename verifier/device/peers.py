@@ -1,12 +1,12 @@
 """Makes a contract's peers ready to be timed on a case's inputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sized
 from functools import cache, partial
 
 import torch
 
 from tilewright.contracts import formula
-from tilewright.contracts.model import Peer
+from tilewright.contracts.model import Contract, Peer
 from tilewright.verifier.compiler_text import shortened
 from tilewright.verifier.device import hardware, turns
 from tilewright.verifier.device.harness import Bench
@@ -15,7 +15,7 @@ from tilewright.verifier.device.harness import Bench
 def ready(bench: Bench) -> tuple[dict[str, Callable[[], object]], dict[str, str]]:
     """Those that apply to the shape and run on this machine; and why the others that apply do not."""
     calls, absent = {}, {}
-    for peer in _on_the_cpu(bench.contract.peers) if bench.device == "cpu" else bench.contract.peers:
+    for peer in _on_the_cpu(bench.contract, calls) if bench.device == "cpu" else bench.contract.peers:
         if peer.name not in calls and formula.evaluate(peer.applies, bench.case.fields()):
             try:
                 calls[peer.name] = _warmed(bench, peer)
@@ -27,11 +27,13 @@ def ready(bench: Bench) -> tuple[dict[str, Callable[[], object]], dict[str, str]
     return calls, {name: reason for name, reason in absent.items() if name not in calls}
 
 
-def _on_the_cpu(peers: tuple[Peer, ...]) -> list[Peer]:
+def _on_the_cpu(contract: Contract, running: Sized) -> Iterator[Peer]:
     """Plain PyTorch: a vendor's name would be wrong here, and `torch.compile` spends half a minute on each shape."""
-    eager = [peer for peer in peers if peer.kind == "eager"]
-    others = (peer for peer in peers if all(peer.call is not each.call for each in eager))
-    return [*eager, *(peer.model_copy(update={"name": "PyTorch", "kind": "eager"}) for peer in others)]
+    yield from (eager := [peer for peer in contract.peers if peer.kind == "eager"])
+    others = (peer for peer in contract.peers if all(peer.call is not each.call for each in eager))
+    yield from (peer.model_copy(update={"name": "PyTorch", "kind": "eager"}) for peer in others)
+    if not running:
+        yield Peer(name="the contract's reference in PyTorch", kind="eager", call=contract.reference)
 
 
 def _warmed(bench: Bench, peer: Peer) -> Callable[[], object]:
