@@ -34,7 +34,10 @@ def trial_cases(contract: Contract) -> list[Case]:
     """Every kind of values in every dtype and setting, then on larger shapes, then along each long sum."""
     domain = Domain(contract)
     tiled, counts = [dim for dim in contract.dims if dim.tiled], {dim.name: dim.small for dim in contract.dims}
-    small, larger = (counts | dict(zip((dim.name for dim in tiled), row, strict=False)) for row in _SIZES)
+    small, larger = (
+        counts | {dim.name: min(size, domain.reach[dim.name]) for dim, size in zip(tiled, row, strict=False)}
+        for row in _SIZES
+    )
     shapes = [domain.shape(small, turn) for turn in range(domain.turns)]
     shapes += [domain.shape(larger, turn) for turn in range(0, domain.turns, len(domain.dtypes))]
     shapes += [_long_along(dim.name, domain, small) for dim in tiled if not dim.window]

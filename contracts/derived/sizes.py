@@ -40,7 +40,13 @@ def size_formula(seen: Sequence[tuple[Shape, int]], declared: Sequence[str]) -> 
             yield from (f"{term}*{other}*{third}", f"{term}*{other}//{third}", f"{term}+{other}+{third}")
         for term, step in itertools.product(terms, range(1, 9)):
             for whole in (term if step == 1 else f"{term}//{step}", f"ceildiv({term},{step})", f"{step}*{term}"):
-                yield f"{whole}{size - formula.evaluate(whole, first.fields()):+}".removesuffix("+0")
+                yield shifted(whole)
+        # A window that slides in steps.
+        for term, step in itertools.product(terms, range(3, 33)):
+            yield from (shifted(f"({term}+{rest})//{step}".replace(f"({term}+0)", term)) for rest in range(step))
+
+    def shifted(whole: str) -> str:
+        return f"{whole}{size - formula.evaluate(whole, first.fields()):+}".removesuffix("+0")
 
     def fits(text: str) -> bool:
         try:

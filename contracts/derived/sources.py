@@ -76,7 +76,19 @@ def supporting_source(function: Callable[..., Any], files: tuple[Path, ...]) -> 
             elif name not in found and inspect.isfunction(value) and Path(value.__code__.co_filename) in files:
                 found[name] = source_of(value)
                 pending.append(value)
+            elif name not in found and hasattr(value, "named_modules"):
+                found[name] = _module_text(name, value, files)
     return "\n".join(found.values())
+
+
+def _module_text(name: str, module: Any, files: tuple[Path, ...]) -> str:
+    """Its layers and settings as PyTorch prints them, and each `forward` that is the user's own."""
+    plain = {key: each for key, each in vars(module).items() if isinstance(each, int | float | str | tuple)}
+    text = textwrap.indent(f"{name} = {module!r}\nwith {plain}\n", "# ")
+    for kind in dict.fromkeys(map(type, module.modules())):
+        if inspect.isfunction(kind.forward) and Path(kind.forward.__code__.co_filename) in files:
+            text += f"class {kind.__name__}:\n{textwrap.indent(source_of(kind.forward), '    ')}"
+    return text
 
 
 def _named_by(function: Any, files: tuple[Path, ...]) -> Iterator[tuple[str, Any]]:

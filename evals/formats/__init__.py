@@ -1,0 +1,1 @@
+"""Other projects' problem formats, in and out."""
