@@ -132,7 +132,7 @@ def _parts(path: Path, schedules: Sequence[Row]) -> tuple[str, str, str]:
     """The kernel's own source, its tuned rows, and what a user added below an earlier export."""
     path = path.expanduser().resolve()
     source = _CODING.sub(r"\1utf-8", without_header(read_kernel(path)))
-    _check_standalone(source, path)
+    check_standalone(source, path)
     earlier = _PART.search(source)
     head, tail = (source[: earlier.start()], source[earlier.end() :]) if earlier else (source, "")
     try:
@@ -181,7 +181,7 @@ def _quoted(source: str) -> str:
     return "(\n" + "".join(f"    {line!r}\n" for line in source.splitlines(keepends=True)) + ")"
 
 
-def _check_standalone(source: str, path: Path) -> None:
+def check_standalone(source: str, path: Path) -> None:
     try:
         compile(source, str(path), "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:

@@ -56,6 +56,8 @@ def measured(
     figures = {
         "time": time,
         "peers": outcome.peers,
+        "absent_peers": outcome.absent_peers,
+        "largest_errors": outcome.largest_errors,
         "best_peer": best,
         "speedup": best and round(outcome.peers[best].microseconds / time.microseconds, 3),
         "roofline_share": round(bound["roofline_microseconds"] / time.microseconds, 3),

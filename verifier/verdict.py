@@ -46,6 +46,26 @@ class Timing(BaseModel, frozen=True):
     spread: float
 
 
+class Advice(BaseModel, frozen=True):
+    """One thing that holds a launch back, and what to do about it. `card` names the knowledge card that says more."""
+
+    code: str
+    message: str
+    launch: int
+    line: int | None = None
+    card: str
+
+
+class Estimate(BaseModel, frozen=True):
+    """A model's time for the lowered code, and what each limit alone would take. It is never a measurement."""
+
+    microseconds: float
+    limited_by: str
+    limits: dict[str, float]
+    # Whether a loop's length depends on values that the kernel computes, and was taken as 1.
+    guessed: bool = False
+
+
 class WorkloadProfile(BaseModel, frozen=True):
     workload: str
     shape: Shape
@@ -57,11 +77,15 @@ class WorkloadProfile(BaseModel, frozen=True):
     # What the kernel itself asks for, counted by the simulator in the blocks that it ran and scaled to the grid.
     counted_bytes: int | None = None
     counted_matrix_flops: int | None = None
+    estimate: Estimate | None = None
+    advice: list[Advice] = []
     # The rest needs a device.
     time: Timing | None = None
     peers: dict[str, Timing] = {}
     # Why a peer that applies did not run.
     absent_peers: dict[str, str] = {}
+    # The largest absolute and relative error in one window, against float64. None where several answers are right.
+    largest_errors: tuple[float, float] | None = None
     best_peer: str | None = None
     speedup: float | None = None
     roofline_share: float | None = None
