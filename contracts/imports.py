@@ -1,6 +1,7 @@
 """Finds the Python files that a kernel or a user's function needs in order to be imported."""
 
 import ast
+import hashlib
 import os
 import warnings
 from collections.abc import Iterator
@@ -28,6 +29,12 @@ def readable_sources(kernel_file: Path) -> tuple[Path, ...]:
     if kernel.is_file() and not kernel.is_symlink():
         found[kernel] = None
     return tuple(found)
+
+
+def source_hash(file: Path, source: str) -> str:
+    """Of a file's text, and of the modules beside it that it imports."""
+    helpers = (path.read_bytes() for path in sorted(readable_sources(file)) if path != file and path.is_file())
+    return hashlib.sha256(b"\0".join([source.encode(), *helpers])).hexdigest()[:16]
 
 
 def _is_source(file: Path) -> bool:

@@ -20,6 +20,7 @@ class Entry(BaseModel, frozen=True):
 
 
 def entries() -> list[Entry]:
+    """Every file, once. `backend` is its folder's name."""
     files = sorted(_ROOT.glob("[!_]*/[!_]*.py"))
     return [Entry(contract=file.stem, backend=file.parent.name, path=file) for file in files]
 
@@ -27,7 +28,7 @@ def entries() -> list[Entry]:
 def find(contract: Contract | str, target: Target | str) -> Path:
     """The library's kernel of that name. If the contract was edited, only `verify` can say that it still fits."""
     contract, target = load_contract(contract), load_target(target)
-    available = _for_target(target)
+    available = serving(target)
     if contract.name not in available:
         raise UsageError(
             f"The library has no {contract.name} kernel for {target.name}; it has {', '.join(available) or 'none'}. "
@@ -43,13 +44,15 @@ def nearest(
     wanted = load_contract(contract)
     if isinstance(withhold, bool):
         withhold = [wanted.name] if withhold else []
-    offered = [entry for name, entry in _for_target(load_target(target)).items() if name not in withhold]
+    offered = [entry for name, entry in serving(load_target(target)).items() if name not in withhold]
     return sorted(offered, key=lambda entry: _likeness(wanted, load_contract(entry.contract)), reverse=True)[:limit]
 
 
-def _for_target(target: Target) -> dict[str, Entry]:
-    every = [entry for entry in entries() if entry.contract in names()]
-    return {e.contract: e for folder in reversed(target.kernel_folders) for e in every if e.backend == folder}
+def serving(target: Target) -> dict[str, Entry]:
+    """Each operator's kernel, from the first of the target's folders that has one."""
+    files = (file for folder in reversed(target.kernel_folders) for file in sorted((_ROOT / folder).glob("[!_]*.py")))
+    known = names()
+    return {f.stem: Entry(contract=f.stem, backend=f.parent.name, path=f) for f in files if f.stem in known}
 
 
 def _likeness(wanted: Contract, other: Contract) -> tuple[float, ...]:

@@ -1,6 +1,5 @@
 """A kernel file, seen only through the sandbox."""
 
-import hashlib
 import importlib.util
 import json
 import re
@@ -12,12 +11,14 @@ from pydantic import BaseModel, ValidationError
 
 from tilewright.contracts.case import Shape
 from tilewright.contracts.errors import UsageError
+from tilewright.contracts.imports import source_hash
 from tilewright.contracts.model import Contract
 from tilewright.contracts.ranges import Range, matches
 from tilewright.contracts.targets import TARGETS, Target
 from tilewright.verifier import sandbox
 from tilewright.verifier.backends import backend_for
 from tilewright.verifier.compiler_text import shortened, warnings_in
+from tilewright.verifier.dialects import check_dialect
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Place
 from tilewright.verifier.ir.reader import read
@@ -79,8 +80,7 @@ class KernelFile:
     @cached_property
     def hash(self) -> str:
         """Covers the modules beside it that it imports, and leaves out a shipped file's header."""
-        helpers = (path.read_bytes() for path in sorted(self._readable) if path != self.path and path.is_file())
-        return hashlib.sha256(b"\0".join([without_header(self.source).encode(), *helpers])).hexdigest()[:16]
+        return source_hash(self.path, without_header(self.source))
 
     def place(self, line: Any) -> Place | None:
         return Place(str(self.path), line) if type(line) is int and 0 < line <= self.source.count("\n") + 1 else None
@@ -149,6 +149,7 @@ class Candidate:
 
     def __init__(self, file: KernelFile, contract: Contract, target: Target, schedule: dict[str, Any] | None) -> None:
         self.file, self.contract, self.target, self.schedule = file, contract, target, schedule
+        check_dialect(file.path, file.source, target)
         self.declared = file.declarations
         self._programs: dict[str, Program] = {}
         self._check_declarations()

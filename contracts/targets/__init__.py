@@ -4,10 +4,11 @@ import importlib
 import pkgutil
 import re
 
-from tilewright.contracts.errors import unknown
+from tilewright.contracts.errors import UsageError, unknown
+from tilewright.contracts.targets import plug_ins
 from tilewright.contracts.targets.model import Target
 
-__all__ = ["DEFAULT_TARGET", "TARGETS", "Target", "load_target"]
+__all__ = ["BROKEN_PLUG_INS", "DEFAULT_TARGET", "TARGETS", "Target", "load_target"]
 
 DEFAULT_TARGET = "cuda:sm_90a"
 
@@ -19,6 +20,7 @@ def _built_in() -> list[Target]:
 
 
 TARGETS = {target.name: target for target in _built_in()}
+BROKEN_PLUG_INS = plug_ins.add_to(TARGETS)
 
 
 def _squeezed(spelling: str) -> str:
@@ -38,4 +40,5 @@ def load_target(spelling: "str | Target") -> Target:
     named = (target for target in TARGETS.values() if wanted == _squeezed(target.name))
     if found := next(named, None) or next((each for each in TARGETS.values() if wanted in _spellings(each)), None):
         return found
-    raise unknown("target", spelling, TARGETS)
+    broken = (f"The plug-in {name} could not be read: {why}." for name, why in BROKEN_PLUG_INS.items())
+    raise UsageError(" ".join([str(unknown("target", spelling, TARGETS)), *broken]))

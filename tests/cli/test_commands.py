@@ -55,7 +55,8 @@ def test_look_ups_give_their_documented_keys_without_heavy_imports():
         each for each in contracts if each["name"] == "gemm"
     ).items()
     assert {each["contract"] for each in kernels} == {each["name"] for each in contracts}
-    assert all(Path(each["path"]).is_absolute() and each["backend"] == "cuda" for each in kernels)
+    assert all(Path(each["path"]).is_absolute() and each["targets"] for each in kernels)
+    assert {"cuda", "hip", "cutedsl"} <= {each["backend"] for each in kernels}
     assert "aligned bottom right" in tilewright("contracts", "show", "attention_fwd", python=lean).stdout
     assert "fragment" in tilewright("contracts", "show", "T.gemm", python=lean).stdout
 

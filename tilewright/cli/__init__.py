@@ -9,11 +9,14 @@ from tilewright.cli import (
     assistant,
     bench,
     cards,
+    evaluating,
     forging,
+    formats,
     judging,
     library,
     lookups,
     machine,
+    matrix,
     new_contract,
     profile,
     runs,
@@ -43,11 +46,16 @@ for command in (
 ):
     app.command()(command)
 app.command(context_settings=sim.SETTINGS)(sim.sim)
+app.command("eval")(evaluating.evaluate)
 lookups.contracts.command()(new_contract.new)
+library.kernels.command("list")(matrix.list_kernels)
+library.kernels.command()(matrix.sweep)
 app.add_typer(lookups.contracts, name="contracts")
 app.add_typer(cards.knowledge, name="knowledge")
 app.add_typer(library.kernels, name="kernels")
 app.add_typer(runs.runs, name="runs")
+app.add_typer(formats.kernelbench, name="kernelbench")
+app.add_typer(formats.flashinfer, name="flashinfer")
 app.add_typer(assistant.mcp, name="mcp")
 
 

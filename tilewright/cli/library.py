@@ -14,36 +14,48 @@ KernelPath = Annotated[
 ]
 
 
-@kernels.command("list")
-def list_kernels(as_json: options.AsJson = False) -> None:
-    """List the library's kernels."""
-    from tilewright.kernels.library import entries
-
-    if as_json:
-        show_json(entries())
-    else:
-        show_table(["contract", "backend", "path"], [(each.contract, each.backend, each.path) for each in entries()])
-
-
 @kernels.command()
 def export(
     contract: options.ContractName,
     out: Annotated[Path, typer.Option(help="The .py file to write.")],
     target: options.TargetName = None,
+    kernel: KernelPath = None,
+    backward: Annotated[
+        str | None, typer.Option(help="The contract of the gradients, in place of the one that the catalogue links.")
+    ] = None,
+    backward_kernel: Annotated[
+        Path | None, typer.Option(help="A kernel file for the backward contract, in place of the library's.")
+    ] = None,
+    verify: Annotated[
+        bool, typer.Option(help="Without it the file is written at once, and claims no evidence.")
+    ] = True,
     as_json: options.AsJson = False,
 ) -> None:
-    """Write a library kernel, with any schedules tuned here, as one file that needs only TileLang and PyTorch."""
-    from tilewright.kernels.export import export
+    """Verify a kernel, with any schedules tuned here, and write it as one file that needs only TileLang and PyTorch."""
+    from tilewright.agent.delivery import check_destination, deliver
+    from tilewright.contracts.catalogue import load_contract
+    from tilewright.kernels.export import check_place, chosen_backward
     from tilewright.kernels.library import find
-    from tilewright.kernels.tune import stored_rows
+    from tilewright.kernels.shipping import ship
+    from tilewright.verifier.report import as_text
+    from tilewright.verifier.verdict import EXIT_CODES
 
-    chip = options.target_from(target)
-    path = find(contract, chip)
-    written = export(path, contract, chip, out, stored_rows(path, contract, chip))
+    operator, chip, out = load_contract(contract), options.target_from(target), out.expanduser().resolve()
+    check_place(out, operator)
+    check_destination(out)
+    second = chosen_backward(operator, chip, backward, backward_kernel)
+    with progress(f"export {operator.name}") as say:
+        shipped = ship(kernel or find(operator, chip), operator, chip, backward=second, verified=verify, progress=say)
+    if shipped.kernel:
+        if backup := deliver(shipped.kernel, out):
+            shipped.notes.append(f"A different {out.name} was there. It is kept as {backup}.")
+        shipped = shipped.at(out)
+    refusal = None if shipped.kernel else shipped.backward_verdict or shipped.verdict
     if as_json:
-        show_json({"kernel": written})
+        show_json(shipped)
     else:
-        show(str(written))
+        show(f"Nothing was written.\n{as_text(refusal)}" if refusal else "\n".join([str(out), *shipped.notes]))
+    raise typer.Exit(EXIT_CODES[refusal.status] if refusal else 0)
 
 
 def tune(

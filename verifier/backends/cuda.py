@@ -1,9 +1,11 @@
 """NVIDIA GPUs, through TileLang's CUDA backend and nvcc."""
 
 import re
+from functools import cache
 
-from tilewright.verifier.backends.base import Backend, Kernel
+from tilewright.verifier.backends.base import LOWER_SECONDS, Backend, Kernel
 from tilewright.verifier.ir.nodes import Launch
+from tilewright.verifier.sandbox import Job, submit
 from tilewright.verifier.verdict import Resources
 
 _STATIC_SHARED_BYTES = 48 << 10
@@ -17,6 +19,14 @@ class Cuda(Backend):
         r"|No such file or directory|Cannot find compiler"
     )
     hardware = "NVIDIA GPU"
+
+    def missing_toolchain(self) -> str | None:
+        known, arch = _architectures(), self.target.arch
+        if known is None:
+            return self.no_toolchain
+        if arch.removesuffix("a") in known:
+            return None
+        return f"this nvcc does not compile for {arch}. Set CUDA_HOME to a toolkit that does"
 
     def resources(self, kernel: Kernel, log: str) -> Resources:
         report = re.search(rf"Function properties for {re.escape(kernel['name'])}\n(.*\n.*Used (\d+) registers.*)", log)
@@ -41,6 +51,12 @@ class Cuda(Backend):
     def check_limits(self, launch: Launch, kernel: Kernel, resources: Resources) -> None:
         super().check_limits(launch, kernel, resources)
         self.check_bytes(launch, "static shared memory", kernel["static_shared"], _STATIC_SHARED_BYTES)
+
+
+@cache
+def _architectures() -> list[str] | None:
+    probe = Job(f"{Cuda.jobs}:architectures", {}, LOWER_SECONDS, grants=frozenset({"toolchain"}))
+    return submit(probe).result().value
 
 
 ADAPTER = Cuda

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from typing import Any
 
 import tilelang
@@ -19,6 +20,11 @@ def has_toolchain(payload: dict[str, Any] | None = None) -> bool:
         return shutil.which(nvcc.get_nvcc_compiler()) is not None
     except RuntimeError:
         return False
+
+
+def architectures(payload: dict[str, Any]) -> list[str]:
+    listing = subprocess.run([nvcc.get_nvcc_compiler(), "--list-gpu-code"], capture_output=True, text=True, check=True)
+    return listing.stdout.split()
 
 
 def _compile(lowered: lowering.Lowered) -> lowering.Reply:

@@ -18,7 +18,8 @@ class Hip(Backend):
     jobs = "tilewright.verifier.backends.hip_jobs"
     no_toolchain = "hipcc was not found. Install ROCm 6.4 or later, and set ROCM_PATH if it is not in /opt/rocm"
     toolchain_trouble = re.compile(
-        r"invalid target ID|cannot find (ROCm|HIP)|' file not found|unable to execute command|No space left|No such file or directory"
+        r"invalid target ID|cannot find (ROCm|HIP)|' file not found|unable to execute command"
+        r"|No space left|No such file or directory"
     )
     hardware = "AMD GPU"
 

@@ -92,6 +92,10 @@ def _compile_flags(function: Any) -> dict[str, list[str]]:
     return {"tl.device_compile_flags": list(map(str, flags))} if flags else {}
 
 
+def knows(payload: dict[str, Any]) -> bool:
+    return bool(create_backend_context(determine_target(payload["target"], return_object=True), None, "auto"))
+
+
 def has_toolchain(payload: dict[str, Any]) -> bool:
     return False
 

@@ -21,11 +21,15 @@ _SYSTEM = (
     *("etc/ld.so.*", "etc/localtime", "dev/urandom", "dev/random", "dev/zero"),
     *("proc/cpuinfo", "proc/meminfo", "sys/devices/system/cpu"),
 )
-_TOOLKITS = ("usr/local/cuda*", "opt/cuda*", "opt/nvidia", "opt/rocm*", "opt/rh")
+_TOOLKITS = ("usr/local/cuda*", "opt/cuda*", "opt/nvidia", "opt/rocm*", "opt/amdgpu", "usr/local/Ascend", "opt/rh")
 _TOOLCHAIN_PARTS = ("bin", "sbin", "include", "lib", "lib64", "libexec", "nvvm", "targets", "*-linux-gnu")
 _COMPILERS = ("nvcc", "hipcc", "gcc", "g++", "cc", "c++", "clang", "clang++")
 _DEVICE_READ = ("proc", "sys", "usr/local/nvidia", "usr/share/nvidia", "etc/nvidia", *_TOOLKITS)
-_DEVICE_WRITE = ("dev/nvidia*", "dev/dxg", "proc/self/task")  # the driver names its threads through /proc
+_DEVICE_WRITE = (
+    *("dev/nvidia*", "dev/dxg", "proc/self/task"),  # the driver names its threads through /proc
+    *("dev/kfd", "dev/dri/renderD*"),  # AMD
+    *("dev/davinci*", "dev/devmm_svm", "dev/hisi_hdc"),  # Ascend
+)
 # These may be source checkouts outside any site-packages.
 _LIBRARIES = ("tilelang", "tvm", "tvm_ffi", "torch", "triton")
 

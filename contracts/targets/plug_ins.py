@@ -1,0 +1,49 @@
+"""Targets from other packages: an entry point names a package, and the `targets.toml` in it describes them."""
+
+import tomllib
+from importlib import metadata, util
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from tilewright.contracts.targets.model import Target
+
+GROUP, FILE = "tilewright.targets", "targets.toml"
+
+
+class _File(BaseModel, extra="forbid"):
+    format: Literal[1]
+    target: list[Target]
+
+
+def add_to(targets: dict[str, Target]) -> dict[str, str]:
+    """A plug-in that cannot be read adds nothing and stops nothing. What is wrong with each is returned."""
+    problems = {}
+    for point in sorted(metadata.entry_points(group=GROUP), key=lambda point: point.name):
+        try:
+            added = _read(point)
+            if taken := [name for name in added if name in targets]:
+                raise ValueError(f"there already is a target {taken[0]}")
+            targets |= added
+        except ValidationError as error:
+            problem = error.errors()[0]
+            problems[point.name] = f"{FILE}, at {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+        except (ImportError, OSError, ValueError) as error:
+            problems[point.name] = str(error)
+    return problems
+
+
+def _read(point: metadata.EntryPoint) -> dict[str, Target]:
+    spec = util.find_spec(point.value)
+    if spec is None or not spec.submodule_search_locations:
+        raise ValueError(f"its entry point names {point.value}, which is not an installed package")
+    folder = Path(spec.submodule_search_locations[0]).resolve()
+    described = _File.model_validate(tomllib.loads((folder / FILE).read_text(encoding="utf-8")))
+    return {each.name: _placed(each, folder, point.name) for each in described.target}
+
+
+def _placed(target: Target, folder: Path, plug_in: str) -> Target:
+    """A kernel folder that starts with `./` is the plug-in's own."""
+    folders = tuple(str(folder / each) if each.startswith("./") else each for each in target.kernel_folders)
+    return target.model_copy(update={"kernel_folders": folders, "plug_in": plug_in})

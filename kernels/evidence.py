@@ -1,0 +1,104 @@
+"""The record of verdicts on the library's kernels: a file for each target, which only a verdict writes to."""
+
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+from pydantic import BaseModel, ValidationError
+
+from tilewright.contracts.catalogue import load_contract
+from tilewright.contracts.errors import UsageError
+from tilewright.contracts.files import write_atomically
+from tilewright.contracts.imports import source_hash
+from tilewright.contracts.targets import Target, load_target
+from tilewright.kernels import library
+from tilewright.verifier import store
+from tilewright.verifier.compiler_text import shortened
+from tilewright.verifier.verdict import Evidence, Status, Verdict
+
+FOLDER = Path(__file__).resolve().parent / "verdicts"
+
+
+class Shown(BaseModel, frozen=True):
+    """What one verdict showed, and about exactly which kernel and contract."""
+
+    kernel_hash: str
+    contract_hash: str
+    tilelang: str
+    status: Status
+    evidence: Evidence
+    compiled: bool
+    simulated_as_compiled: bool
+    narrowed: bool
+    device: str | None = None
+    # The finding that kept it from being accepted.
+    why: str | None = None
+
+    def is_about(self, kernel: Path, contract: str) -> bool:
+        now = source_hash(kernel, kernel.read_text(encoding="utf-8")), load_contract(contract).hash
+        return (self.kernel_hash, self.contract_hash) == now
+
+
+class _File(BaseModel):
+    format: Literal[1] = 1
+    operators: dict[str, Shown] = {}
+
+
+def _path(target: Target) -> Path:
+    """A plug-in's verdicts are the user's own."""
+    folder = store.home() / "verdicts" if target.plug_in else FOLDER
+    return folder / f"{target.name.replace(':', '-')}.json"
+
+
+def lock(target: Target, what: str = "") -> FileLock:
+    """Among processes. It lies outside the record's folder, which is under version control."""
+    name = hashlib.sha256(f"{_path(target)} {what}".encode()).hexdigest()[:16]
+    return FileLock(Path(tempfile.gettempdir()) / f"tilewright-verdicts-{os.getuid()}" / name)
+
+
+def read(target: Target) -> dict[str, Shown]:
+    path = _path(target)
+    try:
+        return _File.model_validate_json(path.read_bytes()).operators
+    except FileNotFoundError:
+        return {}
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"]
+        raise UsageError(
+            f"{path} is not a record of format 1: {problem}. Restore it, or delete it and sweep."
+        ) from None
+
+
+def note(verdict: Verdict) -> bool:
+    """Keeps a verdict on the whole of a contract, if it is about the library's own kernel as it is now."""
+    target, name = load_target(verdict.target), verdict.contract.name
+    entry = library.serving(target).get(name)
+    cause = next((each for each in verdict.findings if each.severity != "warning"), None)
+    shown = Shown(
+        kernel_hash=verdict.kernel_hash,
+        contract_hash=verdict.contract.hash,
+        tilelang=verdict.tilelang,
+        status=verdict.status,
+        evidence=verdict.evidence,
+        compiled=verdict.stages["compile"] == "passed",
+        simulated_as_compiled="compiled" in verdict.simulated_ir,
+        narrowed=bool(verdict.narrowed),
+        device=verdict.profile and verdict.profile.device,
+        why=cause and f"{cause.code}: {_portable(cause.message)}",
+    )
+    if entry is None or verdict.schedule or not shown.is_about(entry.path, name):
+        return False
+    with lock(target):
+        operators = dict(sorted((read(target) | {name: shown}).items()))
+        write_atomically(_path(target), _File(operators=operators).model_dump_json(indent=1, exclude_none=True) + "\n")
+    return True
+
+
+def _portable(message: str) -> str:
+    """One line, without this machine's folders."""
+    return shortened(
+        " ".join(word.rpartition("/")[2] if word.count("/") > 1 else word for word in message.split()), 240
+    )
