@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from tilewright.contracts.dtypes import Format
@@ -15,9 +16,12 @@ from tilewright.contracts.operators.linear_attention._chunks import (
     VALUE_HEADS,
     between_0_and_1,
     by_value_head,
+    decay_between,
     head_rates,
     head_size,
     heads_in_turn,
+    in_chunks,
+    in_sequence,
     unit_length,
     with_key_head,
 )
@@ -40,9 +44,36 @@ def error(want: tuple[Tensor, Tensor], *inputs: Tensor, scale: float, form: Form
     return errors(chunks_of(*inputs[:-1]), inputs[-1], *want, scale, form)
 
 
-def _in_float32(*inputs: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    o, state = reference(*(each.float() for each in inputs), scale=scale)
-    return o.to(inputs[0].dtype).contiguous(), state
+def _in_working_precision(
+    q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor, *, scale: float
+) -> tuple[Tensor, Tensor]:
+    """Products in the dtype, for all chunks at once. Each chunk comes down to S = step·S + added, in float32."""
+    import torch
+
+    tokens, heads = v.shape[1:3]
+    sequences = by_value_head(q, heads), by_value_head(k, heads), v, g[..., None], beta[..., None]
+    q, k, v, g, beta = (in_chunks(each, CHUNK) for each in sequences)
+    g_cum, identity = g.cumsum(-2), torch.eye(CHUNK, device=g.device)
+    decay, since_start, last = decay_between(g_cum), g_cum.exp(), g_cum[..., -1:, :]
+    overlaps = k @ k.mT * decay * beta
+    inverse = torch.linalg.solve_triangular(overlaps, identity, upper=False, unitriangular=True).to(v.dtype)
+    unerased, erased = inverse @ (beta * v), inverse @ (beta * since_start * k).to(v.dtype)
+    writing = ((last - g_cum).exp() * k).to(v.dtype).mT
+    steps = last.exp() * torch.eye(k.shape[-1], device=g.device) - writing @ erased
+    # The compiler would unroll this loop, which takes it minutes.
+    states = torch.compiler.disable(_walk)(steps.movedim(2, 0), (writing @ unerased).movedim(2, 0), state)
+    before = states[:-1].movedim(0, 2).to(v.dtype)
+    o = since_start * (q @ before) + (q @ k.mT * decay).to(v.dtype) @ (unerased - erased @ before)
+    return in_sequence((scale * o).to(v.dtype), tokens).contiguous(), states[-1]
+
+
+def _walk(steps: Tensor, added: Tensor, state: Tensor) -> Tensor:
+    """S before each chunk and after the last, at one launch a chunk."""
+    states = state.new_empty(len(steps) + 1, *state.shape)
+    states[0], states[1:] = state, added
+    for step, (before, after) in zip(steps.flatten(1, 2), pairwise(states.flatten(1, 2)), strict=True):
+        after.baddbmm_(step, before)
+    return states
 
 
 def _one_token(
@@ -173,7 +204,7 @@ CONTRACT = Contract(
         _workload("qwen3.5", 1, 32768, 16, 16, 128, 128),
     ),
     peers=(
-        Peer(name="torch.compile, in chunks", kind="compiled", call=_in_float32, applies="T > 1"),
+        Peer(name="torch.compile, in chunks", kind="compiled", call=_in_working_precision, applies="T > 1"),
         Peer(name="torch.compile, one step", kind="compiled", call=_one_token, applies="T == 1"),
     ),
     mistakes=(
