@@ -10,7 +10,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet $(CONSTRAINTS) -e '.[dev,cutedsl]'
+	$(BIN)/python -m pip install --quiet $(CONSTRAINTS) -e '.[dev,cutedsl,webgpu]'
 	touch $@
 
 demo: setup
