@@ -17,7 +17,7 @@ from tilewright.contracts.targets import Target, load_target
 from tilewright.kernels import library
 from tilewright.verifier import store
 from tilewright.verifier.compiler_text import shortened
-from tilewright.verifier.verdict import Evidence, Status, Verdict
+from tilewright.verifier.verdict import LEVELS, Evidence, Status, Verdict
 
 FOLDER = Path(__file__).resolve().parent / "verdicts"
 
@@ -40,6 +40,12 @@ class Shown(BaseModel, frozen=True):
     def is_about(self, kernel: Path, contract: str) -> bool:
         now = source_hash(kernel, kernel.read_text(encoding="utf-8")), load_contract(contract).hash
         return (self.kernel_hash, self.contract_hash) == now
+
+    def outranks(self, later: "Shown") -> bool:
+        """A machine without the device or the toolchain shows less, and takes nothing back."""
+        same = (self.kernel_hash, self.contract_hash) == (later.kernel_hash, later.contract_hash)
+        ours, theirs = ((LEVELS.index(each.evidence), each.compiled) for each in (self, later))
+        return same and self.status == "accepted" and later.status != "rejected" and ours > theirs
 
 
 class _File(BaseModel):
@@ -66,10 +72,8 @@ def read(target: Target) -> dict[str, Shown]:
     except FileNotFoundError:
         return {}
     except ValidationError as error:
-        problem = error.errors()[0]["msg"]
-        raise UsageError(
-            f"{path} is not a record of format 1: {problem}. Restore it, or delete it and sweep."
-        ) from None
+        message = f"{path} is not a record of verdicts in format 1: {error.errors()[0]['msg']}."
+        raise UsageError(f"{message} Restore it, or delete it and run `tilewright kernels sweep`.") from None
 
 
 def note(verdict: Verdict) -> bool:
@@ -92,13 +96,15 @@ def note(verdict: Verdict) -> bool:
     if entry is None or verdict.schedule or not shown.is_about(entry.path, name):
         return False
     with lock(target):
-        operators = dict(sorted((read(target) | {name: shown}).items()))
+        operators = read(target)
+        if name in operators and operators[name].outranks(shown):
+            return False
+        operators = dict(sorted((operators | {name: shown}).items()))
         write_atomically(_path(target), _File(operators=operators).model_dump_json(indent=1, exclude_none=True) + "\n")
     return True
 
 
 def _portable(message: str) -> str:
     """One line, without this machine's folders."""
-    return shortened(
-        " ".join(word.rpartition("/")[2] if word.count("/") > 1 else word for word in message.split()), 240
-    )
+    words = (word.rpartition("/")[2] if word.count("/") > 1 else word for word in message.split())
+    return shortened(" ".join(words), 300)

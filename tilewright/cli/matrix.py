@@ -59,18 +59,16 @@ def sweep(
 ) -> None:
     """Verify the library's kernels where the record has no verdict on them as they are, and record each verdict."""
     from tilewright.kernels.sweep import sweep
+    from tilewright.verifier.report import as_text
     from tilewright.verifier.verdict import EXIT_CODES
 
-    verdicts = []
+    verdicts, chips = [], chosen(target)
     with progress("sweep") as say:
-        for each in sweep(
-            contracts or (), chosen(target), again=again, budget_seconds=budget, device=device, progress=say
-        ):
+        for each in sweep(contracts or (), chips, again=again, budget_seconds=budget, device=device, progress=say):
             verdicts.append(each)
-            causes = [f"line {f.line}: {f.code}: {f.message}" for f in each.findings if f.severity != "warning"]
             if not as_json:
-                outcome = f"{each.contract.name} on {each.target}: {each.status}, {each.evidence}, {each.seconds:.0f} s"
-                show("\n  ".join([outcome, *causes]).replace("line None: ", ""))
+                brief = f"{each.contract.name} on {each.target}: accepted, {each.evidence}, {each.seconds:.0f} s"
+                show(brief if each.status == "accepted" else as_text(each))
     if as_json:
         show_json(verdicts)
     elif not verdicts:

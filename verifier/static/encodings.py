@@ -24,9 +24,7 @@ def check_encodings(function: Function, target: Target) -> None:
             if dtype.startswith(("float8_e4m3", "float8_e5m2")) and dtype not in target.dtypes:
                 own = next((each for each in target.dtypes if each[:11] == dtype[:11]), None)
                 message = f"This computes with {dtype}, and {target.name} would silently take the same bytes for "
-                message += (
-                    f"{own}, whose values differ by a factor of 2. Use the chip's own type, or read the bytes as "
-                )
+                message += f"{own}, whose values differ twofold. Use the chip's own type, or read the bytes as "
                 raise Fault(
                     "wrong-encoding", message + "uint8 and convert it with integer arithmetic.", statement.place
                 )
