@@ -31,6 +31,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "wrong-value": ("error", "An output element is outside the contract's error bound."),
     "out-of-bounds": ("error", "An access that TileLang does not guard leaves its buffer."),
     "uninitialised-read": ("error", "A value that nothing wrote reaches an output or an address."),
+    "stale-tail": ("error", "On Ascend, a copy cut short at an edge leaves old contents in a tile, and they are used."),
     "unwritten-output": ("error", "An output element is never written."),
     "input-changed": ("error", "The kernel writes to an input."),
     "race": ("error", "Blocks, threads or parallel iterations conflict on an element, with nothing to order them."),

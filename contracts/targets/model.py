@@ -45,6 +45,8 @@ class Target(BaseModel, frozen=True, extra="forbid"):
     """Workloads are cut down to this size."""
     shared_bytes_per_block: int
     shared_bytes_per_core: int
+    other_memories: dict[str, int] = {}
+    """The bytes of each further memory that a block allocates from."""
     threads_per_core: int
     registers_per_core: int = 64 * KIB
     threads_per_block: int = 1024

@@ -166,6 +166,17 @@ class Launch(Statement):
 
 
 @dataclass(eq=False, slots=True)
+class Section(Statement):
+    """A part of an Ascend block: a vector function with threads and registers of its own, or one core's work."""
+
+    kind: str
+    threads: tuple[Axis, ...]
+    buffers: tuple[Buffer, ...]
+    body: Body
+    core: int = 0
+
+
+@dataclass(eq=False, slots=True)
 class Hint:
     """An attribute or annotation, wherever it stood. It steers the compiler and has no meaning to the simulator."""
 

@@ -56,6 +56,8 @@ class _Reader:
         self.axes: dict[str, ir.Axis] = {}
         self.buffers: list[ir.Buffer] = []
         self.options: dict[str, Any] = {}
+        # The threads of the Ascend section that is being read.
+        self.section_threads: list[ir.Axis] | None = None
 
     def _node(self, index: int) -> tuple[str, Any]:
         if index < 0:
@@ -221,6 +223,8 @@ class _Reader:
         if key == "thread_extent" and self.kernels is not None:
             bound = self._node(data["node"])[1]
             self.axes[self.value(bound["thread_tag"])] = ir.Axis(self.value(bound["var"]), _ZERO, value)
+        elif key == "thread_extent" and self.section_threads is not None:
+            self.section_threads.append(ir.Axis(self.value(self._node(data["node"])[1]["var"]), _ZERO, value))
         elif key == "reduce_scope":
             reducer = self._node(data["node"])[1]
             (result,), sides = self.value(reducer["result"]), {*self.value(reducer["lhs"]), *self.value(reducer["rhs"])}
@@ -240,10 +244,16 @@ class _Reader:
         options, buffers = self._hint(self.value(block["annotations"])), self.value(block["alloc_buffers"])
         self.options |= options
         self.buffers += buffers
-        given = options.get("tl.local_var_init", {})
-        variables = (buffer for buffer in buffers if buffer.space == "local.var")
-        starts = (ir.Store(place, each, (_ZERO,), given.get(each.data, _ZERO)) for each in variables)
-        return (*starts, *self.statement(block["body"]))
+        return (*_starts(buffers, options, place), *self.statement(block["body"]))
+
+    def _read_SBlock(self, data: Any, place: ir.Place | None) -> ir.Body:
+        self._refuse(data, "iter_vars", "match_buffers")
+        self._hint(self.value(data["annotations"]))
+        buffers, threads = self.value(data["alloc_buffers"]), list[ir.Axis]()
+        outer, self.section_threads = self.section_threads, threads
+        body = (*_starts(buffers, self.options, place), *self.statement(data["body"]))
+        self.section_threads = outer
+        return (ir.Section(place, self.value(data["name_hint"]), tuple(threads), buffers, body),)
 
     def _read_For(self, data: Any, place: ir.Place | None) -> ir.Body:
         axis = ir.Axis(self.value(data["loop_var"]), self.value(data["min"]), self.value(data["extent"]))
@@ -264,6 +274,9 @@ class _Reader:
 
     def _read_launch(self, axis: ir.Axis, data: Any, place: ir.Place | None) -> ir.Body:
         tag = self.value(self._node(data["thread_binding"])[1]["thread_tag"])
+        if tag == "cthread":  # The index of an Ascend block's Vector core.
+            self.options[tag] = axis
+            return self.statement(data["body"])
         if tag.startswith("threadIdx") and tag in self.axes:
             launched = self.options.get("tl.launch_threads", _DEFAULT_THREADS)["xyz".index(tag[-1])]
             if not (is_const(axis.start, 0) and is_const(axis.extent, _number(launched))):
@@ -294,6 +307,12 @@ class _Reader:
         )
         buffers = tuple(buffer for buffer in self.buffers if buffer.scope != "global")
         return ir.Launch(place, grid, threads, buffers, options, body)
+
+
+def _starts(buffers: Sequence[ir.Buffer], options: Mapping[str, Any], place: ir.Place | None) -> ir.Body:
+    """Gives variables their first values."""
+    given, variables = options.get("tl.local_var_init", {}), (each for each in buffers if each.space == "local.var")
+    return tuple(ir.Store(place, each, (_ZERO,), given.get(each.data, _ZERO)) for each in variables)
 
 
 def _number(value: Any) -> int:

@@ -17,6 +17,7 @@ from tilewright.verifier.ir.nodes import (
     Loop,
     Parallel,
     Region,
+    Section,
     Statement,
     Store,
     Var,
@@ -39,6 +40,7 @@ _CHILDREN = {
     Parallel: lambda node: (*node.axes, *node.body),
     While: lambda node: (node.condition, *node.body),
     Launch: lambda node: (*node.grid, *node.threads, *node.body),
+    Section: lambda node: (*node.threads, *node.body),
     Function: lambda node: node.body,
     tuple: lambda node: node,
 }

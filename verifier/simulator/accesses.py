@@ -161,7 +161,7 @@ def _shadow(frame: Frame, storage: Storage) -> races.Shadow | None:
 def stamps(frame: Frame) -> Affine:
     batch = frame.batch
     epoch = batch.clocks.epoch_of(ranked(frame.actor)) if batch.clocks else batch.statement
-    return races.stamp(batch.ids, epoch, frame.actor)
+    return races.stamp(races.on_core(batch.ids, batch.core), epoch, frame.actor)
 
 
 def tracked(frame: Frame, access: Access, kind: str, raw: np.ndarray | None = None) -> None:
@@ -172,6 +172,7 @@ def tracked(frame: Frame, access: Access, kind: str, raw: np.ndarray | None = No
     barrier = batch.barrier if access.storage.scope == "global" else batch.statement
     within = batch.clocks.unordered if batch.clocks else races.since(barrier)
     order = races.across_blocks(races.since(0) if _never_ordered(frame, access.storage) else within, batch.heard)
+    order = races.across_cores(order, batch.cube_statement) if batch.cube_statement or batch.core else order
     try:
         if raw is None:
             shadow.observe(access, stamps(frame), order, kind)
@@ -195,7 +196,12 @@ def _never_ordered(frame: Frame, storage: Storage) -> bool:
 def _race(frame: Frame, conflict: races.Conflict) -> Fault:
     storage, batch = conflict.storage, frame.batch
     blocks = [races.block_of(each) for each in (conflict.later, conflict.earlier)]
-    if blocks[0] != blocks[1]:
+    cores = [races.core_of(block) if batch.core else 0 for block in blocks]
+    blocks = [block - races.on_core(0, core) for block, core in zip(blocks, cores, strict=True)]
+    if blocks[0] == blocks[1] and cores[0] != cores[1]:
+        me, them = (f"Vector core {core - 1}" for core in cores)
+        advice = "Both run all of a block's vector code: give each its half, with T.dual_copy or T.MixedKernel's index."
+    elif blocks[0] != blocks[1]:
         if frame.facts.signals_between_blocks and batch.heard is None:
             message = f"Blocks pass `{storage.name}` to each other and order that with atomics, which is not modelled."
             return frame.fault("unsupported", message + " Use a second launch.")

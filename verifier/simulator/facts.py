@@ -21,6 +21,7 @@ from tilewright.verifier.ir.nodes import (
     Load,
     Loop,
     Parallel,
+    Section,
     Statement,
     Store,
     Var,
@@ -208,11 +209,15 @@ class Facts:
             used = touches(statement)
             elementwise = (t for t in used if t.writes and not (t.call and t.call.op.startswith("tl.tileop.")))
             plain = not isinstance(statement, Evaluate) or getattr(statement.value, "op", "").endswith(("copy", "fill"))
+            # With no threads, each statement is over before the next begins.
+            in_order = self.launch is not None and not self.launch.threads
             order: tuple[Kind, ...] = ("waits", "signals", "together")
             self._steps[statement] = Step(
                 "together" if isinstance(statement, Parallel) else next((k for k in order if k in kinds), "each"),
                 tuple({touch.buffer.data for touch in elementwise if touch.buffer.scope == "shared"}),
-                any(touch.buffer.scope == "shared" for touch in used) or (not plain and "together" in kinds),
+                in_order
+                or any(touch.buffer.scope == "shared" for touch in used)
+                or (not plain and "together" in kinds),
                 any(not self.each_thread_keeps(touch.buffer) for touch in used),
             )
         return self._steps[statement]
@@ -264,6 +269,7 @@ class Facts:
     def largest_tile(self) -> int:
         """Elements in the largest value that one block holds at a time."""
         loops = [[axis.extent for axis in loop.axes] for loop in find(self.root, Parallel)]
+        loops += [[axis.extent for axis in section.threads] for section in find(self.root, Section)]
         tiles = [touch.extents for touch in self.touches if touch.call and touch.call.op.startswith("tl.tileop.")]
         sizes = [math.prod(n.value if isinstance(n, Const) else 1024 for n in extents) for extents in (*loops, *tiles)]
         return max(sizes, default=1)

@@ -7,7 +7,20 @@ from typing import Any
 import numpy as np
 
 from tilewright.verifier.ir.effects import Touch, own_touches, touches
-from tilewright.verifier.ir.nodes import Axis, Bind, Body, Buffer, Function, If, Launch, Loop, Parallel, Var, While
+from tilewright.verifier.ir.nodes import (
+    Axis,
+    Bind,
+    Body,
+    Buffer,
+    Function,
+    If,
+    Launch,
+    Loop,
+    Parallel,
+    Section,
+    Var,
+    While,
+)
 from tilewright.verifier.ir.walk import find, is_const
 from tilewright.verifier.simulator.intervals import UNKNOWN, Interval, interval
 
@@ -80,7 +93,7 @@ class Footprints:
                     else:
                         known[axis.var] = _span(axis, known)
                         yield from self._walk(statement.body, known, possible & (most > 0), room)
-                case Parallel(axes=axes):
+                case Parallel(axes=axes) | Section(threads=axes):
                     known |= {axis.var: _span(axis, known) for axis in axes}
                     yield from self._walk(statement.body, known, possible, room)
                 case While():

@@ -15,6 +15,7 @@ from tilewright.verifier.simulator.memory import Access, Storage
 from tilewright.verifier.simulator.values import Affine, Mask, first_where, ranked, simplest
 
 _ACTOR_BITS, _EPOCH_BITS, _BLOCK_BITS = 18, 22, 22
+_CORE_SHIFT = _BLOCK_BITS - 2
 # Set when several actors stored the same value. Then none of them can tell whose it reads.
 _SHARED = 1 << 62
 
@@ -146,6 +147,26 @@ def across_blocks(within: Unordered, heard: np.ndarray | None) -> Unordered:
     return lambda earlier, now: np.where(
         block_of(earlier) != block_of(now), epoch_of(earlier) >= heard[block_of(earlier)], within(earlier, now)
     )
+
+
+def on_core(block: Any, core: int) -> Any:
+    """An Ascend grid is small, which leaves room beside a block's number for that of its Vector core."""
+    return block | core << _CORE_SHIFT if core else block
+
+
+def core_of(block: Any) -> Any:
+    return block >> _CORE_SHIFT
+
+
+def across_cores(order: Unordered, cube_statement: int) -> Unordered:
+    """The scheduler orders each Vector core against the Cube core, and the two against each other only through it."""
+
+    def unordered(earlier: np.ndarray, now: np.ndarray) -> np.ndarray:
+        them, me = block_of(earlier), block_of(now)
+        peers = (core_of(them) > 0) & (core_of(me) > 0) & (epoch_of(earlier) >= cube_statement)
+        return np.where((them != me) & ((them ^ me) % (1 << _CORE_SHIFT) == 0), peers, order(earlier, now))
+
+    return unordered
 
 
 def since(barrier: int) -> Unordered:

@@ -10,6 +10,7 @@ from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Buffer, Call, Function, Launch, Statement, Var
 from tilewright.verifier.ir.walk import find, own_nodes
 from tilewright.verifier.simulator import accesses, ops, statements  # noqa: F401 (ops fills the table)
+from tilewright.verifier.simulator.ascend import sections, simd, transfers, versions  # noqa: F401 (so do these)
 from tilewright.verifier.simulator.facts import Facts
 from tilewright.verifier.simulator.frame import Frame
 from tilewright.verifier.simulator.launches import allocate, run_launch

@@ -110,6 +110,8 @@ class Batch:
         self.heard: np.ndarray | None = None
         # In traced code: the number of the running statement, and of the first after the last possible barrier.
         self.statement = self.barrier = 0
+        # On Ascend: which Vector core is running, from 1, and the last statement of the Cube core's.
+        self.core = self.cube_statement = 0
         # Barriers and meeting points, by whatever names them.
         self.sync: dict[Any, Any] = {}
         # Counts whatever could let a waiting role go on, so that a round without any is a deadlock.

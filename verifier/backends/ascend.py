@@ -1,0 +1,70 @@
+"""Huawei's Ascend 950, through TileLang's AscendC backend and CANN's bisheng."""
+
+import re
+from dataclasses import replace
+
+from tilewright.verifier.backends.base import Artifact, Backend, Kernel
+from tilewright.verifier.findings import Fault
+from tilewright.verifier.ir.nodes import Function, Launch, Section
+from tilewright.verifier.ir.walk import find
+from tilewright.verifier.program import Program
+from tilewright.verifier.sandbox import Result
+from tilewright.verifier.simulator.ascend.meaning import as_on_ascend
+from tilewright.verifier.simulator.ascend.names import SIMT, memory_named
+from tilewright.verifier.simulator.ascend.sections import facts_of_section
+from tilewright.verifier.static import ascend, patterns
+from tilewright.verifier.verdict import Resources
+
+_SCHEDULER_OVERFLOW = re.compile(r'scope "([\w.]+)" capacity \d+ is insufficient for minimum buffer usage (\d+)')
+
+
+class Ascend(Backend):
+    jobs = "tilewright.verifier.backends.ascend_jobs"
+    hardware = "Ascend NPU"
+    no_toolchain = "CANN's bisheng was not found. Install the CANN toolkit, and put its bin folder on PATH"
+    toolchain_trouble = re.compile(r"No space left|No such file or directory|file not found|Cannot find the bisheng")
+    simulates_lowered_code = False
+
+    def as_traced(self, function: Function) -> Function:
+        return as_on_ascend(function)
+
+    def check(self, program: Program) -> None:
+        for launch in find(program.function, Launch):
+            ascend.check_launch(launch, self.target)
+
+    def suspicions(self, program: Program) -> list[Fault]:
+        """A SimtVF goes through the passes that lay fragments out on CUDA, and shares their faults."""
+        function = program.function
+        if Ascend not in function.analyses:
+            functions = (
+                facts_of_section(function, launch, section)
+                for launch in find(function, Launch)
+                for section in find(launch, Section)
+                if section.kind == SIMT
+            )
+            function.analyses[Ascend] = [each for facts in functions for each in patterns.suspicions(facts.root, facts)]
+        return function.analyses[Ascend]
+
+    def artifact(self, program: Program, result: Result) -> Artifact:
+        launches = find(program.function, Launch)
+        try:
+            artifact = super().artifact(program, result)
+        except Fault as fault:
+            if (found := _SCHEDULER_OVERFLOW.search(fault.message)) and (memory := memory_named(found[1])):
+                fullest = max(launches, key=lambda launch: ascend.allocated(launch, memory))
+                ascend.check_capacity(fullest, self.target, memory, int(found[2]))
+            raise
+        widest = (max(map(ascend.threads_of, find(launch, Section)), default=1) for launch in launches)
+        counted = [each.model_copy(update={"threads": n}) for each, n in zip(artifact.launches, widest, strict=False)]
+        return replace(artifact, launches=counted)
+
+    def check_limits(self, launch: Launch, kernel: Kernel, resources: Resources) -> None:
+        used = {"UB": resources.shared_bytes}
+        for space, size in kernel["bytes_by_scope"].items():
+            if (memory := memory_named(space)) and memory != "UB":
+                used[memory] = used.get(memory, 0) + size
+        for memory, size in used.items():
+            ascend.check_capacity(launch, self.target, memory, size)
+
+
+ADAPTER = Ascend
