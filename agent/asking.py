@@ -47,6 +47,7 @@ class Asking:
             if not isinstance(failure, AuthorStopped):
                 raise failure
             if not isinstance(failure, TooLong):
+                self._history.author_failed = True
                 return str(failure)
         if (failures or crowded) and not self._shorten(numbers) and failures:
             return f"Even the shortest request does not fit. {failures[0]}"

@@ -98,7 +98,7 @@ class Candidate(BaseModel, frozen=True):
     def note_in(self, attempt: Attempt) -> None:
         attempt.status, attempt.objection = self.status, self.objection
         attempt.evidence = self.verdict.evidence if self.verdict else "none"
-        attempt.findings = [_portable(finding) for finding in self.findings]
+        attempt.findings = [portable(finding) for finding in self.findings]
         setattr(attempt, "tuned_speeds" if self.tuned else "speeds", self.speeds)
 
 
@@ -117,6 +117,7 @@ def _counts(profile: WorkloadProfile) -> tuple[int | None, ...]:
     return profile.counted_bytes, profile.counted_matrix_flops, sum(spills) if spills else None
 
 
-def _portable(finding: Finding) -> Finding:
+def portable(finding: Finding) -> Finding:
+    """Without this machine's paths."""
     example = finding.counterexample and finding.counterexample.model_copy(update={"replay": None})
     return finding.model_copy(update={"message": without_folders(finding.message), "counterexample": example})

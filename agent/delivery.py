@@ -9,13 +9,13 @@ from tilewright.contracts.errors import UsageError
 from tilewright.contracts.files import write_atomically
 
 
-def check_destination(path: Path) -> None:
+def check_destination(path: Path, option: str = "--out") -> None:
     """Refuses at the start what would otherwise fail after the work. It makes no folder."""
     folder = next(parent for parent in path.parents if os.path.lexists(parent))
     if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
-        raise UsageError(f"Cannot write {path}: {folder} is not a writable folder. Give another --out.")
+        raise UsageError(f"Cannot write {path}: {folder} is not a writable folder. Give another {option}.")
     if path.is_dir():
-        raise UsageError(f"Cannot write {path}, which is a folder. Give another --out.")
+        raise UsageError(f"Cannot write {path}, which is a folder. Give another {option}.")
 
 
 def deliver(accepted: Path, path: Path) -> Path | None:

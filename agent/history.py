@@ -18,6 +18,7 @@ _REPEATED = "This is the same kernel as an earlier one, so its verdict stands."
 class History:
     def __init__(self, job: Job, run: Run) -> None:
         self.job, self.run = job, run
+        self.author_failed = False
         numbers = range(0 if run.start else 1, len(run.attempts) + 1)
         # By attempt. 0 is the user's own file.
         self.judged = {number: found for number in numbers if (found := self._stored(number))}

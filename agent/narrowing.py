@@ -38,7 +38,7 @@ def objection_to(narrowed: Mapping[str, Any], needed: Domain) -> str | None:
     excess = {
         name: kept
         for name, kept in narrowed.items()
-        if not _covers(Range.model_validate(kept), needed.ranges[name], whole_numbers=name in sizes)
+        if not covers(Range.model_validate(kept), needed.ranges[name], whole_numbers=name in sizes)
     }
     if not excess:
         return None
@@ -46,7 +46,7 @@ def objection_to(narrowed: Mapping[str, Any], needed: Domain) -> str | None:
     return f"The kernel's DOMAIN narrows the contract to {json.dumps(excess)}, and {allowed} allowed."
 
 
-def _covers(kept: Range, needed: Range, whole_numbers: bool) -> bool:
+def covers(kept: Range, needed: Range, whole_numbers: bool = False) -> bool:
     if needed.values is not None:
         return all(value in kept for value in needed.values if value in needed)
     if whole_numbers:

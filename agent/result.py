@@ -7,8 +7,10 @@ from pydantic import BaseModel
 from tilewright.agent.candidate import Candidate
 from tilewright.agent.delivery import deliver
 from tilewright.agent.history import History
+from tilewright.agent.job import Job
 from tilewright.agent.planning import reason_to_stop
 from tilewright.agent.record import Speed, Tokens, without_folders
+from tilewright.kernels.shipping import Shipped, seal
 from tilewright.kernels.tune import Choice
 from tilewright.verifier.verdict import Status, Verdict
 
@@ -19,10 +21,13 @@ class Forged(BaseModel, frozen=True, use_attribute_docstrings=True):
     """The delivered file. None unless it was accepted."""
     verdict: Verdict | None
     """On the delivered file, or else on the last kernel that was verified."""
+    backward_verdict: Verdict | None
     attempts: int
     target: str
     author: str
     stopped: str
+    unfinished: bool
+    """No kernel was accepted, for a reason that is not the author's: a refused key, say, or a missing toolchain."""
     run: str
     record: Path
     first_accepted: int | None
@@ -42,35 +47,46 @@ def conclude(history: History, stopped: str, notes: list[str]) -> Forged:
     job, run, best, first = history.job, history.run, history.best, history.first_accepted
     verified = [each for _, each in sorted(history.judged.items()) if each.verdict]
     chosen = history.judged[best] if best is not None else verified[-1] if verified else Candidate()
-    run.status, run.stopped = chosen.status if history.judged else "inconclusive", without_folders(stopped)
+    shipped = Shipped(kernel=None, verdict=chosen.verdict) if best is None else _delivered(chosen, job)
+    status = shipped.verdict.status if best is not None and shipped.verdict else chosen.status
+    run.status, run.stopped = status if history.judged else "inconclusive", without_folders(stopped)
     history.save()
-
-    verdict, kernel, notes = chosen.verdict, None, [*notes, *chosen.notes, *_remarks(history)]
-    if best is not None and verdict:
-        kernel = job.options.out / job.file_name
-        if backup := deliver(Path(verdict.kernel), kernel):
-            notes.append(f"A different {kernel.name} was there. It is kept as {backup}.")
-        # The copy has the same bytes, and imports nothing from beside it, so the verdict is its own.
-        verdict = verdict.model_copy(update={"kernel": str(kernel)})
     return Forged(
         status=run.status,
-        kernel=kernel,
-        verdict=verdict,
+        kernel=shipped.kernel,
+        verdict=shipped.verdict,
+        backward_verdict=shipped.backward_verdict,
         attempts=run.made,
         target=run.target,
         author=run.author,
         stopped=stopped,
+        unfinished=best is None and (history.author_failed or (chosen.verdict is not None and not chosen.repairable)),
         run=run.id,
         record=run.path,
         first_accepted=first,
         best=best,
         first_speeds=[] if first is None else run.attempt(first).speeds,
-        speeds=chosen.speeds if kernel else [],
+        speeds=chosen.speeds if shipped.kernel else [],
         tokens=run.tokens,
         seconds=run.seconds,
         schedules=chosen.schedules,
-        notes=notes,
+        notes=[*notes, *chosen.notes, *shipped.notes, *_remarks(history)],
     )
+
+
+def _delivered(best: Candidate, job: Job) -> Shipped:
+    """The budget of time does not stop this, or a kernel that was paid for would be lost."""
+    assert best.verdict is not None
+    how = job.options.model_dump(include={"effort", "require"})
+    shipped = seal(
+        best.verdict, job.contract, job.target, workloads=job.options.workloads, progress=job.progress, **how
+    )
+    if shipped.kernel is None:
+        return shipped
+    path = job.options.out / job.file_name
+    backup = deliver(shipped.kernel, path)
+    notes = [f"A different {path.name} was there. It is kept as {backup}."] if backup else []
+    return shipped.at(path).model_copy(update={"notes": [*shipped.notes, *notes]})
 
 
 def _remarks(history: History) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tilewright.agent.keys import without_keys
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.targets import TARGETS, Target, load_target
-from tilewright.kernels.export import _PART, read_kernel
+from tilewright.kernels.export import own_part, read_kernel
 
 MOST_BYTES = 200_000
 
@@ -21,8 +21,7 @@ class Start:
 
     @property
     def own_text(self) -> str:
-        """Without what an export added."""
-        return _PART.sub("", self.text).rstrip() + "\n"
+        return own_part(self.text).rstrip() + "\n"
 
     def is_foreign_to(self, target: Target) -> bool:
         return self.written_for.backend != target.backend

@@ -22,7 +22,8 @@ def test_a_wrong_kernel_is_repaired_from_its_findings(forge_swiglu, server, swig
 
     assert (forged.status, forged.attempts, forged.author) == ("accepted", 2, "openai:scripted")
     assert forged.model_dump(mode="json")["kernel"] == forged.verdict.kernel == str(out / "swiglu.py")
-    assert forged.kernel.read_text().startswith(swiglu.source)
+    assert "accepted, evidence" in forged.kernel.read_text().partition(swiglu.source)[0]
+    assert swiglu.source in forged.kernel.read_text()
     assert "def swiglu(x)" in forged.kernel.read_text()
     first, second = server.requests
     for needed in ("# swiglu", "shared bytes per block: 232448", "# The kernel file", "# Cards"):

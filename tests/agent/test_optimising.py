@@ -8,6 +8,7 @@ from tilewright.agent import job
 from tilewright.agent.candidate import Candidate
 from tilewright.agent.record import load_run
 from tilewright.contracts.case import Shape
+from tilewright.verifier.candidate import KernelFile
 from tilewright.verifier.verdict import Profile, Timing, Verdict, WorkloadProfile
 
 SHAPE = Shape(dims={"M": 4, "N": 24}, dtype="float16")
@@ -32,7 +33,8 @@ def taking(verified, swiglu, monkeypatch, tmp_path):
     def verify(file, *arguments, **how):
         text, plain = file.read_text(), tmp_path / file.name
         plain.write_text(re.sub(r"# takes \d+\n", "", text))
-        verdict = shared(plain, *arguments, **how).model_copy(update={"kernel": str(file)})
+        own = {"kernel": str(file), "kernel_hash": KernelFile(file).hash}
+        verdict = shared(plain, *arguments, **how).model_copy(update=own)
         claimed = re.search(r"# takes (\d+)", text)
         return verdict.model_copy(update={"profile": profile(timed(int(claimed[1])))}) if claimed else verdict
 

@@ -13,6 +13,10 @@ from tilewright.contracts.errors import UsageError
 if TYPE_CHECKING:
     from tilewright.agent.result import Forged
 
+Targets = Annotated[
+    list[str] | None,
+    typer.Option(help="Such as cuda:sm_90a or H100. Repeatable. By default this machine's GPU, or cuda:sm_90a."),
+]
 Model = Annotated[str | None, typer.Option(help="provider:name, relay:DIR or replay:FILE. By default, the library.")]
 BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server.")]
 Attempts = Annotated[int | None, typer.Option(help="How many kernels the model may write. 4 by default.")]
@@ -25,14 +29,15 @@ def _switch(name: str, help: str) -> Any:
     return typer.Option(name, help=help, show_default=False)
 
 
+Lookups = Annotated[int | None, typer.Option(help="Replies with look-ups, for each attempt. 3 by default.")]
+Cards = Annotated[bool | None, _switch("--cards/--no-cards", "Whether the model sees any card.")]
+
+
 def forge(
     contract: Annotated[
         str | None, typer.Argument(metavar="CONTRACT", help="A catalogue name, or a contract's .py file.")
     ] = None,
-    target: Annotated[
-        list[str] | None,
-        typer.Option(help="Such as cuda:sm_90a or H100. Repeatable. By default this machine's GPU, or cuda:sm_90a."),
-    ] = None,
+    target: Targets = None,
     model: Model = None,
     base_url: BaseUrl = None,
     start: Annotated[Path | None, typer.Option("--from", help="Your own kernel, to repair, speed up or port.")] = None,
@@ -49,11 +54,11 @@ def forge(
         int | None,
         typer.Option(help="How many attempts may go to a faster kernel. By default all that are left, if it is timed."),
     ] = None,
-    lookups: Annotated[int | None, typer.Option(help="Replies with look-ups, for each attempt. 3 by default.")] = None,
+    lookups: Lookups = None,
     tool_calling: Annotated[
         bool | None, _switch("--tool-calling/--no-tool-calling", "Without it, look-ups go as text.")
     ] = None,
-    cards: Annotated[bool | None, _switch("--cards/--no-cards", "Whether the model sees any card.")] = None,
+    cards: Cards = None,
     library: Annotated[bool | None, _switch("--library/--no-library", "Whether it sees any library kernel.")] = None,
     withhold: Annotated[
         bool | None, _switch("--withhold", "Hide the library's kernel for this contract, in cards and tools too.")

@@ -1,0 +1,205 @@
+"""The three kinds of case, and how each is run."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tilewright.agent.candidate import portable
+from tilewright.agent.keys import without_keys
+from tilewright.agent.record import without_folders
+from tilewright.contracts.errors import UsageError
+from tilewright.contracts.model import Contract, Workload
+from tilewright.contracts.targets import Target
+from tilewright.evals.retrieval import FIRST
+from tilewright.evals.suites import cache
+from tilewright.evals.suites.report import Judged, Kind, Measure, Outcome, Result
+from tilewright.kernels.tune import device_for
+from tilewright.verifier.findings import Fault
+from tilewright.verifier.verdict import Evidence, Verdict, WorkloadProfile
+
+
+@dataclass(frozen=True)
+class Settings:
+    effort: str = "default"
+    # Takes nothing from the cache.
+    fresh: bool = False
+    samples: int = 1
+    # Options of `forge`, for tasks.
+    agent: dict[str, Any] = field(default_factory=dict)
+    progress: Callable[[str], None] = lambda _: None
+
+
+@dataclass(frozen=True)
+class Case:
+    kind: ClassVar[Kind]
+    name: str
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        return self.name, None
+
+    def __str__(self) -> str:
+        return "-".join(filter(None, self.key))
+
+    def run(self, settings: Settings) -> Result:
+        raise NotImplementedError
+
+    def result(self, outcome: Outcome, detail: str, **fields: Any) -> Result:
+        return Result(name=self.name, kind=self.kind, target=self.key[1], outcome=outcome, detail=detail, **fields)
+
+
+@dataclass(frozen=True)
+class Question(Case):
+    kind = "question"
+    text: str
+    answers: tuple[str, ...]
+
+    def run(self, settings: Settings) -> Result:
+        from tilewright.knowledge.search import ask
+
+        found = [hit.id for hit in ask(self.text, FIRST).hits]
+        if answer := next((id for id in found if id in self.answers), None):
+            return self.result("passed", f"{answer} is number {found.index(answer) + 1}")
+        return self.result("failed", f"finds {', '.join(found) or 'nothing'}, and not {' or '.join(self.answers)}")
+
+
+@dataclass(frozen=True)
+class _OnATarget(Case):
+    contract: Contract
+    target: Target
+    workloads: list[Workload] | None = None
+    require: Evidence | None = None
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        return self.name, self.target.name
+
+    def cache_key(self, settings: Settings, *parts: Any) -> str:
+        subject = self.contract.hash, self.target.model_dump(), self.workloads, self.require
+        return cache.key_of(self.kind, subject, device_for(self.target), settings.effort, *parts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernel(_OnATarget):
+    kind = "kernel"
+    path: Path
+    # For a kernel that is known to be wrong: the code of the finding that has to reject it.
+    expect: str | None = None
+
+    def run(self, settings: Settings) -> Result:
+        from tilewright.verifier.candidate import KernelFile
+
+        key = self.cache_key(settings, KernelFile(self.path).hash)
+        stored = None if settings.fresh else cache.fetch(key)
+        judged = stored or self._judged(settings)
+        if not stored and judged.status != "inconclusive":
+            cache.keep(key, judged)
+        detail = f"accepted, evidence {judged.evidence}"
+        if judged.status != "accepted":
+            detail = f"{judged.status}: {judged.why}"
+        outcome: Outcome = "passed" if judged.status == "accepted" else "failed"
+        if self.expect:
+            caught = judged.status == "rejected" and judged.findings[0].code == self.expect
+            outcome, detail = (
+                ("passed", detail) if caught else ("failed", f"should give {self.expect}, but is {detail}")
+            )
+        outcome = "unknown" if judged.status == "inconclusive" else outcome
+        where = {"kernel": _nearby(self.path), "contract": _nearby(Path(self.contract.address))}
+        return self.result(outcome, detail, judged=[judged], cached=stored is not None, **where)
+
+    def _judged(self, settings: Settings) -> Judged:
+        from tilewright.verifier.generated import generated_source
+        from tilewright.verifier.pipeline import verify
+
+        how: dict[str, Any] = {"effort": settings.effort, "require": self.require, "workloads": self.workloads}
+        verdict = verify(self.path, self.contract, self.target, progress=settings.progress, **how)
+        if verdict.status != "accepted":
+            return _from_verdict(verdict)
+        first = next((each.shape for each in verdict.profile.workloads), None) if verdict.profile else None
+        try:
+            return _from_verdict(verdict, generated=generated_source(self.path, self.contract, self.target, first)[1])
+        except Fault:
+            return _from_verdict(verdict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(_OnATarget):
+    """The agent has to get a kernel accepted, with the library's own withheld."""
+
+    kind = "task"
+    start: Path | None = None
+    allow_narrowing: dict[str, Any] | None = None
+
+    def run(self, settings: Settings) -> Result:
+        samples, cached = zip(*(self._sample(number, settings) for number in range(settings.samples)), strict=True)
+        accepted = [each for each in samples if each.status == "accepted"]
+        unfinished = [each for each in samples if each.unfinished]
+        detail = f"{len(accepted)} of {len(samples)} accepted"
+        if accepted:
+            detail += f", at attempt {', '.join(str(each.first_accepted) for each in accepted)}"
+        if unfinished or not accepted:
+            detail += f". {(unfinished or samples)[0].why}"
+        outcome: Outcome = "unknown" if unfinished else "passed" if accepted else "failed"
+        return self.result(outcome, detail, judged=samples, cached=all(cached))
+
+    def _sample(self, number: int, settings: Settings) -> tuple[Judged, bool]:
+        from tilewright.agent.forge import forge, resume
+
+        start = self.start and self.start.read_bytes()
+        key = self.cache_key(settings, self.name, number, settings.agent, cache.prompts(), start, self.allow_narrowing)
+        stored = None if settings.fresh else cache.fetch(key)
+        if stored and not stored.unfinished:
+            return stored, True
+        options = settings.agent | {"start": self.start, "allow_narrowing": self.allow_narrowing}
+        options |= {"workloads": self.workloads, "require": self.require, "effort": settings.effort}
+        if options["model"].startswith("relay:"):
+            options["model"] += "/" + re.sub(r"\W", "_", f"{self}_{number + 1}")
+        how: dict[str, Any] = {"out": cache.folder() / key, "progress": settings.progress}
+        try:
+            forged = resume(stored.run, base_url=options.get("base_url"), **how) if stored and stored.run else None
+        except UsageError:
+            forged = None
+        forged = forged or forge(self.contract, self.target, withhold=True, fresh=settings.fresh, **how, **options)
+        facts = forged.model_dump(include={"status", "run", "attempts", "first_accepted"})
+        facts |= {"tokens": forged.tokens.total, "unfinished": forged.unfinished}
+        facts["remark"] = None if forged.kernel else without_folders(forged.stopped)
+        judged = _from_verdict(forged.verdict, **facts) if forged.verdict else Judged(**facts)
+        cache.keep(key, judged)
+        return judged, False
+
+
+def _from_verdict(verdict: Verdict, **facts: Any) -> Judged:
+    from tilewright.kernels.export import is_exported, own_part
+    from tilewright.verifier.candidate import KernelFile
+
+    code, profile = None, verdict.profile
+    if verdict.status != "accepted":
+        file = KernelFile(verdict.kernel)
+        # A finding's line counts from the top of the file, so only what follows the kernel may be left out.
+        own = own_part(file.source).rstrip() if is_exported(file.path) else file.source
+        code = without_keys(own if file.source.startswith(own) else file.source)
+    fields = verdict.model_dump(include={"status", "evidence", "narrowed"}) | {
+        "findings": [portable(each) for each in verdict.findings if each.severity != "warning"],
+        "device": profile and profile.device,
+        "measures": [_measure(each) for each in profile.workloads] if profile else [],
+        "code": code,
+    }
+    return Judged(**fields | facts)
+
+
+def _measure(profile: WorkloadProfile) -> Measure:
+    spills = [each.spill_bytes for each in profile.launches if each.spill_bytes is not None]
+    return Measure(
+        **profile.model_dump(include={"workload", "time", "speedup", "counted_bytes", "counted_matrix_flops"}),
+        shape=str(profile.shape),
+        peers={name: each.microseconds for name, each in profile.peers.items()},
+        registers=max((each.registers for each in profile.launches if each.registers), default=None),
+        spill_bytes=sum(spills) if spills else None,
+    )
+
+
+def _nearby(path: Path) -> str:
+    """From the working folder if it lies below that, and otherwise by its name alone."""
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else path.name

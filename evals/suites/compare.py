@@ -1,0 +1,127 @@
+"""What differs from a baseline, and which differences are regressions."""
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import mean, median
+
+from tilewright.agent.narrowing import covers
+from tilewright.contracts.ranges import Range
+from tilewright.evals.suites.report import Difference, Judged, Measure, Result
+from tilewright.verifier.verdict import LEVELS
+
+# A time has changed if it moved by more than this share, and by more than twice the two timings' spreads together.
+LEAST_CHANGE = 0.05
+_SPREADS = 2
+# The simulator counts in a sample of the blocks.
+LEAST_COUNTED_CHANGE = 0.10
+_COUNTS = {"counted_bytes": "bytes of global memory moved", "counted_matrix_flops": "matrix FLOPs"}
+_DIFF_LINES = 400
+
+
+@dataclass(frozen=True)
+class Found:
+    reason: str
+    worse: bool = False
+    # The workload, if it is a slower time. Timing it again may take that back.
+    slower_at: str | None = None
+    diff: str | None = None
+
+    def about(self, result: Result) -> Difference:
+        return Difference(name=result.name, target=result.target, reason=self.reason, diff=self.diff)
+
+
+def compare(new: Result, old: Result | None) -> list[Found]:
+    """With nothing to compare with, a kernel that fails is a regression. Tasks and questions are only scored."""
+    if old is None:
+        return [Found(new.detail, worse=True)] if new.outcome == "failed" and new.kind == "kernel" else []
+    if new.outcome != old.outcome:
+        # A task whose author never answered has shown nothing, for better or worse.
+        excused = new.kind == "task" and new.outcome == "unknown"
+        worse = not excused and (old.outcome == "passed" or (new.outcome == "failed" and new.kind == "kernel"))
+        return [Found(f"{old.outcome} before, and now {new.detail}", worse)]
+    if new.kind == "task":
+        return list(_tasks(new, old))
+    if not (new.judged and old.judged):
+        return []
+    return [
+        found for rule in (_verdicts, _domains, _workloads, _sources) for found in rule(new.judged[0], old.judged[0])
+    ]
+
+
+def _tasks(new: Result, old: Result) -> Iterator[Found]:
+    """A model answers differently each time, so short of failing altogether these are only shown."""
+    if new.outcome == "passed" and new.detail != old.detail:
+        yield Found(f"{old.detail} before, and now {new.detail}")
+    now, before = (mean([each.tokens or 0 for each in result.judged] or [0]) for result in (new, old))
+    if abs(now - before) > LEAST_COUNTED_CHANGE * before:
+        yield Found(f"tokens for one run: {before:,.0f} to {now:,.0f}")
+
+
+def _verdicts(new: Judged, old: Judged) -> Iterator[Found]:
+    if [each.code for each in new.findings] != [each.code for each in old.findings]:
+        yield Found(f"another finding: {new.why}")
+    elif new.device != old.device and new.status == "accepted":
+        devices = f"{old.device or 'no device'} before, and {new.device or 'none'} now"
+        yield Found(f"times are not compared: {devices}")
+    elif new.evidence != old.evidence:
+        less = new.status == "accepted" and LEVELS.index(new.evidence) < LEVELS.index(old.evidence)
+        yield Found(f"evidence: {old.evidence} to {new.evidence}", worse=less)
+
+
+def _domains(new: Judged, old: Judged) -> Iterator[Found]:
+    for name in sorted({*new.narrowed, *old.narrowed}):
+        now, before = new.narrowed.get(name), old.narrowed.get(name)
+        if now != before:
+            wider = now is None or (before and covers(Range.model_validate(now), Range.model_validate(before)))
+            how = "widens" if wider else "narrows"
+            yield Found(f"its DOMAIN {how}: {name} from {before or 'any'} to {now or 'any'}", worse=not wider)
+
+
+def _workloads(new: Judged, old: Judged) -> Iterator[Found]:
+    earlier = {each.shape: each for each in old.measures}
+    for now in new.measures:
+        if before := earlier.get(now.shape):
+            timed = new.device == old.device and bool(now.time and before.time)
+            yield from _times(now, before) if timed else ()
+            yield from _resources(now, before, decide=not timed)
+
+
+def _times(now: Measure, before: Measure) -> Iterator[Found]:
+    assert now.time and before.time
+    noise = 1 + max(LEAST_CHANGE, _SPREADS * (now.time.spread + before.time.spread))
+    ratio = now.time.microseconds / before.time.microseconds
+    # The peers have not changed, so whatever they lost too was the machine's doing.
+    machine = max(
+        1, median([now.peers[name] / time for name, time in before.peers.items() if name in now.peers] or [1])
+    )
+    times = f"at {now.workload}: {before.time.microseconds:.1f} to {now.time.microseconds:.1f} µs ({ratio - 1:+.0%})"
+    if ratio > noise * machine:
+        yield Found(f"slower {times}, where the noise is {noise - 1:.0%}", worse=True, slower_at=now.workload)
+    elif ratio > noise:
+        yield Found(f"slower {times}, but its peers are too, by {machine - 1:.0%}")
+    elif ratio < 1 / noise:
+        yield Found(f"faster {times}")
+
+
+def _resources(now: Measure, before: Measure, decide: bool) -> Iterator[Found]:
+    """Where there is a clock, it decides. Where there is none, more spills or more counted work are regressions."""
+    at = f"at {now.workload}"
+    if now.registers and before.registers and now.registers != before.registers:
+        yield Found(f"registers {at}: {before.registers} to {now.registers}")
+    if now.spill_bytes is not None and before.spill_bytes is not None and now.spill_bytes != before.spill_bytes:
+        more = now.spill_bytes > before.spill_bytes
+        yield Found(f"bytes spilled {at}: {before.spill_bytes} to {now.spill_bytes}", worse=decide and more)
+    for count, what in _COUNTS.items():
+        ours, theirs = getattr(now, count), getattr(before, count)
+        if ours and theirs and abs(ours - theirs) > LEAST_COUNTED_CHANGE * theirs:
+            reason = f"{what} {at}: {theirs:,} to {ours:,} ({ours / theirs - 1:+.0%}), as the simulator counts"
+            yield Found(reason, worse=decide and ours > theirs)
+
+
+def _sources(new: Judged, old: Judged) -> Iterator[Found]:
+    if new.generated and old.generated and new.generated != old.generated:
+        lines = list(difflib.unified_diff(old.generated.splitlines(), new.generated.splitlines(), lineterm=""))[2:]
+        added, removed = (sum(line.startswith(sign) for line in lines) for sign in "+-")
+        diff = "\n".join(lines[:_DIFF_LINES] + ["..."] * (len(lines) > _DIFF_LINES))
+        yield Found(f"the generated source differs: {added} lines added, {removed} removed", diff=diff)

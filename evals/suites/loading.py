@@ -1,0 +1,149 @@
+"""Reads SUITE: the name of one of ours, a YAML file, or a folder of `<contract>.py` kernels."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import BaseModel, Field, ValidationError
+
+from tilewright.contracts.catalogue import load_contract, names
+from tilewright.contracts.domain import parse_workloads
+from tilewright.contracts.errors import UsageError, unknown
+from tilewright.contracts.model import Contract
+from tilewright.contracts.targets import Target, load_target
+from tilewright.evals.retrieval import load_questions
+from tilewright.evals.suites.cases import Case, Kernel, Question, Task
+from tilewright.kernels import library
+from tilewright.verifier.devices import default_target
+from tilewright.verifier.findings import CODES
+from tilewright.verifier.verdict import Evidence
+
+_CORPUS = Path(__file__).parents[1] / "corpus"
+_EXPECTED = re.compile(r"# expect: contract=(\w+) target=(\S+) code=(\S+)")
+
+
+class _Entry(BaseModel, extra="forbid"):
+    contract: str
+    name: str | None = None
+    target: str | None = None
+    shapes: list[str] = []
+    require: Evidence | None = None
+
+
+class _KernelEntry(_Entry):
+    file: str
+    expect: str | None = None
+
+
+class _TaskEntry(_Entry):
+    start: str | None = Field(None, alias="from")
+    allow_narrowing: dict[str, Any] | None = None
+
+
+class _QuestionEntry(BaseModel, extra="forbid"):
+    text: str
+    answers: tuple[str, ...] = Field(min_length=1)
+
+
+class _File(BaseModel, extra="forbid"):
+    format: Literal[1] = 1
+    kernels: list[_KernelEntry] = []
+    tasks: list[_TaskEntry] = []
+    questions: list[_QuestionEntry] = []
+
+
+def load_suite(suite: str | Path, targets: Sequence[str | Target] = ()) -> list[Case]:
+    """`targets` serve the cases that name none. By default that is this machine's GPU, or cuda:sm_90a."""
+    chips = list(dict.fromkeys(map(load_target, targets or [default_target()])))
+    path = Path(suite).expanduser().resolve()
+    if isinstance(suite, str) and suite in BUILT_IN:
+        cases = list(BUILT_IN[suite](chips))
+    elif path.exists():
+        cases = list(_folder(path, chips) if path.is_dir() else _file(path, chips))
+    else:
+        raise UsageError(
+            f"There is no suite {str(suite)!r}. Give a folder, a YAML file, or one of {', '.join(BUILT_IN)}."
+        )
+    if not cases:
+        raise UsageError(f"The suite {suite} holds no case. A folder needs kernels that are named <contract>.py.")
+    if twice := [name for (name, _), count in Counter(case.key for case in cases).items() if count > 1]:
+        raise UsageError(f"The suite {suite} has two cases called {twice[0]}. Give each a `name` of its own.")
+    return cases
+
+
+def _library(targets: list[Target]) -> Iterator[Case]:
+    for target in targets:
+        for entry in sorted(library.nearest(names()[0], target, limit=len(names())), key=lambda each: each.contract):
+            yield Kernel(entry.contract, load_contract(entry.contract), target, path=entry.path)
+
+
+def _verifier(targets: list[Target]) -> Iterator[Case]:
+    """Each of its kernels was written for one target, and is judged there."""
+    for wrong in sorted(_CORPUS.glob("faults/*/wrong.py")):
+        expected = _EXPECTED.search(wrong.read_text("utf-8"))
+        assert expected, wrong
+        subject = load_contract(expected[1]), load_target(expected[2])
+        yield Kernel(f"{wrong.parent.name}/wrong", *subject, path=wrong, expect=expected[3])
+        yield Kernel(f"{wrong.parent.name}/fixed", *subject, path=wrong.with_name("fixed.py"))
+    for path in sorted(_CORPUS.glob("right/*/*.py")):
+        yield Kernel(f"{path.parent.name}/{path.stem}", load_contract(path.parent.name), load_target("H100"), path=path)
+
+
+def _retrieval(targets: list[Target]) -> Iterator[Case]:
+    return (Question(f"thread {each.thread}", each.text, each.answers) for each in load_questions() if each.answers)
+
+
+BUILT_IN: dict[str, Callable[[list[Target]], Iterator[Case]]] = {
+    "library": _library,
+    "verifier": _verifier,
+    "retrieval": _retrieval,
+    "agent": lambda targets: _file(Path(__file__).with_name("agent.yaml"), targets),
+}
+
+
+def _folder(folder: Path, targets: list[Target]) -> Iterator[Case]:
+    for path in sorted(folder.glob("[!_.]*.py")):
+        own = folder / "contracts" / path.name
+        if own.is_file() or path.stem in names():
+            contract = load_contract(own if own.is_file() else path.stem)
+            yield from (Kernel(path.stem, contract, target, path=path) for target in targets)
+        elif re.search(rb"^def build\(", path.read_bytes(), re.MULTILINE):
+            raise UsageError(
+                f"{path} is a kernel, and there is no contract {path.stem!r}. Name it after its contract, "
+                f"put that in {own}, or start its name with _ to leave it out."
+            )
+
+
+def _file(path: Path, targets: list[Target]) -> Iterator[Case]:
+    try:
+        suite = _File.model_validate(yaml.safe_load(path.read_bytes()))
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the file"
+        raise UsageError(f"{path} is not a suite ({where}: {first['msg']}). See docs/evals.md.") from None
+    except yaml.YAMLError as error:
+        raise UsageError(f"{path} is not YAML: {' '.join(str(error).split())}. See docs/evals.md.") from None
+
+    def existing(name: str) -> Path:
+        if not (file := (path.parent / name).resolve()).is_file():
+            raise UsageError(f"{path} names {name}, and there is no {file}. Paths start at the suite's folder.")
+        return file
+
+    def subjects(entry: _Entry) -> Iterator[tuple[Contract, Target, Any, Evidence | None]]:
+        contract = load_contract(str(path.parent / entry.contract) if ".py" in entry.contract else entry.contract)
+        for target in [load_target(entry.target)] if entry.target else targets:
+            yield contract, target, parse_workloads(entry.shapes, contract), entry.require
+
+    for kernel in suite.kernels:
+        if kernel.expect not in (None, *CODES):
+            raise unknown("finding code", str(kernel.expect), CODES)
+        for subject in subjects(kernel):
+            yield Kernel(kernel.name or kernel.file, *subject, path=existing(kernel.file), expect=kernel.expect)
+    for task in suite.tasks:
+        start = existing(task.start) if task.start else None
+        for subject in subjects(task):
+            yield Task(task.name or subject[0].name, *subject, start=start, allow_narrowing=task.allow_narrowing)
+    yield from (Question(each.text, each.text, each.answers) for each in suite.questions)

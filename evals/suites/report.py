@@ -1,0 +1,135 @@
+"""What one evaluation found. Saved, it is a baseline, so it holds no key and no absolute path."""
+
+import shlex
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from tilewright.agent.candidate import reasons
+from tilewright.contracts.errors import UsageError
+from tilewright.verifier.findings import Finding
+from tilewright.verifier.verdict import Evidence, Status, Timing
+
+Kind = Literal["kernel", "task", "question"]
+# `unknown` is a case that could not be judged. It is never a pass.
+Outcome = Literal["passed", "failed", "unknown"]
+
+
+class Measure(BaseModel, frozen=True):
+    """One kernel at one workload."""
+
+    workload: str
+    shape: str
+    time: Timing | None = None
+    peers: dict[str, float] = {}
+    speedup: float | None = None
+    registers: int | None = None
+    spill_bytes: int | None = None
+    counted_bytes: int | None = None
+    counted_matrix_flops: int | None = None
+
+
+class Judged(BaseModel, frozen=True):
+    """One verdict, or for a task one run of the agent."""
+
+    status: Status
+    evidence: Evidence = "none"
+    narrowed: dict[str, Any] = {}
+    findings: list[Finding] = []
+    remark: str | None = None
+    device: str | None = None
+    measures: list[Measure] = []
+    # The kernel's text if it was not accepted, and the generated source at its first workload if it was.
+    code: str | None = None
+    generated: str | None = None
+    run: str | None = None
+    attempts: int | None = None
+    first_accepted: int | None = None
+    tokens: int | None = None
+    # It ended for a reason that says nothing about the kernel or the author, such as a refused key.
+    unfinished: bool = False
+
+    @property
+    def why(self) -> str:
+        return self.remark or reasons(None, self.findings)
+
+    @property
+    def speedup(self) -> float | None:
+        speedups = [each.speedup for each in self.measures if each.speedup]
+        return geometric_mean(speedups) if speedups else None
+
+
+class Result(BaseModel, frozen=True):
+    name: str
+    kind: Kind
+    target: str | None = None
+    outcome: Outcome
+    detail: str
+    kernel: str | None = None
+    contract: str | None = None
+    # One for a kernel, one for each sample of a task, none for a question.
+    judged: list[Judged] = []
+    seconds: float = 0
+    cached: bool = False
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        return self.name, self.target
+
+    def replay(self, finding: Finding) -> str | None:
+        if not (self.kernel and self.contract and self.target and finding.counterexample):
+            return None
+        words = ["--contract", self.contract, "--target", self.target, "--case", str(finding.counterexample)]
+        return shlex.join(["tilewright", "verify", self.kernel, *words])
+
+
+class Difference(BaseModel, frozen=True):
+    name: str
+    target: str | None
+    reason: str
+    diff: str | None = None
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        return self.name, self.target
+
+    def __str__(self) -> str:
+        return f"{self.name}{f' on {self.target}' if self.target else ''}: {self.reason}"
+
+
+class Report(BaseModel, frozen=True):
+    format: Literal[1] = 1
+    suite: str
+    # Versions, the device and the author: what a team changes between two evaluations.
+    setting: dict[str, str]
+    metrics: dict[str, float]
+    regressions: list[Difference] = []
+    changes: list[Difference] = []
+    results: list[Result]
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.regressions else 3 if any(each.outcome == "unknown" for each in self.results) else 0
+
+    def as_baseline(self) -> str:
+        """Without what differs from run to run, so that in a repository it changes only when a result has."""
+        volatile: Any = {"regressions": True, "changes": True, "results": {"__all__": {"seconds", "cached"}}}
+        return self.model_dump_json(indent=1, exclude=volatile, exclude_none=True) + "\n"
+
+
+def load_baseline(path: Path) -> Report:
+    advice = "Give a file that `tilewright eval --save` wrote, or for --save a new name."
+    try:
+        return Report.model_validate_json(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"Cannot read the baseline {path}: {error.strerror}. {advice}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["loc"] == ("format",):
+            raise UsageError(
+                f"{path} has format {first['input']!r}, and this Tilewright reads 1. Upgrade it."
+            ) from None
+        where = ".".join(map(str, first["loc"])) or "the file"
+        raise UsageError(f"{path} is not a baseline ({where}: {first['msg']}). {advice}") from None

@@ -1,0 +1,228 @@
+"""`tilewright eval`, end to end. The tests share one cache, so each kernel is verified once."""
+
+import json
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from typer.testing import CliRunner
+
+from tilewright import testing
+from tilewright.cli import app
+from tilewright.contracts.errors import UsageError
+from tilewright.evals.suites.loading import load_suite
+from tilewright.verifier import pipeline
+
+RIGHT = """\
+import tilelang.language as T
+
+DYNAMIC = ["M"]
+DOMAIN = {"M": {"max": 4}, "N": [24], "dtype": ["float16"]}
+
+
+def build(M, N, dtype):
+    @T.prim_func
+    def kernel(x: T.Tensor((M, 2 * N), dtype), y: T.Tensor((M, N), dtype)):
+        with T.Kernel(M, threads=32) as row:
+            for j in T.Parallel(N):
+                gate = T.cast(x[row, j], "float32")
+                y[row, j] = T.cast(x[row, N + j], "float32") * (gate / (1 + T.exp(-gate)))
+
+    return kernel
+"""
+BROKEN = RIGHT.replace("T.exp(-gate)))", "T.exp(gate)))  # <script>document.title = 'run'</script> \x1b")
+WASTEFUL = RIGHT.replace("for j in T.Parallel(N):", "for _, j in T.grid(40, N):").replace("threads=32", "threads=1")
+SUITE = "kernels:\n- {name: gate, file: swiglu.py, contract: swiglu, shapes: ['M=4,N=24,dtype=float16']}\n"
+
+
+def evaluate(*words):
+    return CliRunner().invoke(app, ["eval", *map(str, words)], catch_exceptions=False)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A user's folder, with a baseline of the right kernel."""
+    monkeypatch.chdir(tmp_path)
+    Path("suite.yaml").write_text(SUITE)
+    (kernel := Path("swiglu.py")).write_text(RIGHT)
+    assert evaluate("suite.yaml", "--save", "base.json").exit_code == 0
+    return kernel
+
+
+def test_unchanged_work_is_cached_and_raises_no_alarm(project, monkeypatch, tmp_path):
+    monkeypatch.setattr(pipeline, "verify", None)
+    saved = Path("base.json").read_text()
+    done = evaluate("suite.yaml", "--baseline", "base.json", "--save", "base.json", "--json")
+
+    report = json.loads(done.stdout)
+    assert (done.exit_code, report["regressions"], report["changes"]) == (0, [], [])
+    assert report["results"][0]["cached"]
+    assert Path("base.json").read_text() == saved
+    assert str(tmp_path) not in saved
+
+
+def test_a_broken_kernel_is_named_in_every_output(project):
+    project.write_text(BROKEN)
+    saved = Path("base.json").read_text()
+    done = evaluate(
+        "suite.yaml", "--baseline", "base.json", "--save", "base.json", "--junit", "a.xml", "--html", "a.html"
+    )
+
+    assert done.exit_code == 1
+    assert "REGRESSION: gate on cuda:sm_90a: passed before, and now rejected: wrong-value at line 13" in done.stdout
+    assert Path("base.json").read_text() == saved
+    suite = ElementTree.parse("a.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures"), suite.find("testcase").get("name")) == ("1", "1", "gate")
+    assert "tilewright verify swiglu.py --contract swiglu" in suite.find("testcase/failure").text
+    assert "&lt;script&gt;" in Path("a.html").read_text()
+    assert "<script>" not in Path("a.html").read_text()
+
+
+def test_a_failure_is_a_regression_unless_the_baseline_knows_it(project):
+    project.write_text(BROKEN)
+    first = evaluate("suite.yaml", "--save", "base.json", "--json")
+    assert (first.exit_code, [each["name"] for each in json.loads(first.stdout)["regressions"]]) == (1, ["gate"])
+    assert evaluate("suite.yaml", "--baseline", "base.json").exit_code == 0
+
+
+@pytest.mark.sweep
+def test_a_slowed_kernel_is_named_and_its_generated_source_compared(project):
+    project.write_text(WASTEFUL)
+    done = evaluate("suite.yaml", "--baseline", "base.json", "--json")
+
+    report = json.loads(done.stdout)
+    assert (done.exit_code, report["results"][0]["outcome"]) == (1, "passed")
+    assert {each["name"] for each in report["regressions"]} == {"gate"}
+    assert any("generated source differs" in each["reason"] and each["diff"] for each in report["changes"])
+
+
+def test_a_case_that_is_gone_regresses_and_one_that_is_left_out_is_kept(project):
+    Path("suite.yaml").write_text(SUITE.replace("name: gate", "name: other"))
+    assert "gate on cuda:sm_90a: is in the baseline" in evaluate("suite.yaml", "--baseline", "base.json").stdout
+    assert evaluate("suite.yaml", "--baseline", "base.json", "--only", "oth*", "--save", "base.json").exit_code == 0
+    assert [each["name"] for each in json.loads(Path("base.json").read_text())["results"]] == ["gate", "other"]
+
+
+def test_a_known_fault_has_to_be_caught(project):
+    Path("broken.py").write_text(BROKEN)
+    faults = [
+        SUITE.replace("gate,", f"{name}, expect: wrong-value,").replace("swiglu.py", f"{name}.py")
+        for name in ("swiglu", "broken")
+    ]
+    Path("suite.yaml").write_text(faults[0] + faults[1].removeprefix("kernels:\n"))
+    report = json.loads(evaluate("suite.yaml", "--json").stdout)
+    assert [each["outcome"] for each in report["results"]] == ["failed", "passed"]
+
+
+def test_what_cannot_be_judged_is_no_pass(project):
+    project.write_text(RIGHT.replace("T.exp(-gate)", 'T.call_extern("float32", "j0f", gate)'))
+    assert evaluate("suite.yaml").exit_code == 3
+    assert evaluate("suite.yaml", "--baseline", "base.json").exit_code == 1
+
+
+def test_the_pytest_helper(project):
+    [case] = testing.cases("suite.yaml")
+    testing.assert_passes(case, "base.json")
+    project.write_text(BROKEN)
+    with pytest.raises(AssertionError, match=r"(?s)wrong-value at line 13.*tilewright verify swiglu\.py"):
+        testing.assert_accepted(project, "swiglu", shapes=["M=4,N=24,dtype=float16"])
+
+
+def test_a_folder_pairs_kernels_with_contracts(tmp_path):
+    (tmp_path / "contracts").mkdir()
+    shutil.copy(Path(__file__).parents[1] / "agent/subtract_max.py", tmp_path / "contracts")
+    for name, text in {"swiglu": RIGHT, "subtract_max": RIGHT, "_draft": RIGHT, "helpers": "TILE = 4\n"}.items():
+        (tmp_path / f"{name}.py").write_text(text)
+    cases = load_suite(tmp_path, ["H100", "A100"])
+
+    assert [(case.contract.name, case.target.arch) for case in cases] == [
+        (name, arch) for name in ("subtract_max", "swiglu") for arch in ("sm_90a", "sm_80")
+    ]
+    (tmp_path / "swiglu_v2.py").write_text(RIGHT)
+    with pytest.raises(UsageError, match="no contract 'swiglu_v2'"):
+        load_suite(tmp_path, ["H100"])
+
+
+@pytest.mark.parametrize(
+    ("suite", "kind", "least"),
+    [("library", "kernel", 41), ("verifier", "kernel", 100), ("retrieval", "question", 50), ("agent", "task", 12)],
+)
+def test_our_own_suites_load(suite, kind, least):
+    cases = load_suite(suite, ["H100"])
+    assert {case.kind for case in cases} == {kind}
+    assert len(cases) >= least
+
+
+def test_questions_are_scored_and_a_lost_answer_regresses(tmp_path):
+    suite, base = tmp_path / "questions.yaml", tmp_path / "base.json"
+    suite.write_text("questions:\n- {text: How do I use T.alloc_var, answers: [alloc-var]}\n")
+    assert json.loads(evaluate(suite, "--save", base, "--json").stdout)["metrics"]["recall@3"] == 1
+    suite.write_text(suite.read_text().replace("[alloc-var]", "[installation]"))
+    assert (evaluate(suite).exit_code, evaluate(suite, "--baseline", base).exit_code) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "advice"),
+    [
+        (SUITE, ["--only", "nothing"], "matches no case"),
+        (SUITE, ["--baseline", "missing.json"], "Cannot read the baseline"),
+        (SUITE, ["--save", "swiglu.py"], "is not a baseline"),
+        (SUITE, ["--baseline", "base.json", "--html", "base.json"], "file of their own"),
+        (SUITE, ["--baseline", "base.json", "--target", "A100"], "baseline is for cuda:sm_90a"),
+        (SUITE, ["--model", "relay:here"], "no task"),
+        (SUITE, ["--effort", "most"], "no effort"),
+        (SUITE + SUITE.removeprefix("kernels:\n"), [], "two cases called gate"),
+        (SUITE.replace("swiglu.py", "gone.py"), [], "names gone.py"),
+        ("tasks: [{contract: swiglu}]", [], "Give --model"),
+        ("kernels: [{file: swiglu.py}]", [], "kernels.0.contract"),
+        ("kernels: [", [], "not YAML"),
+        ("{}", [], "holds no case"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_what_cannot_work_is_refused(project, text, words, advice):
+    Path("suite.yaml").write_text(text)
+    with pytest.raises(UsageError, match=advice):
+        evaluate("suite.yaml", *words)
+    assert project.read_text() == RIGHT
+
+
+@pytest.mark.sweep
+def test_the_report_in_a_browser(project):
+    browsers = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed")
+    Path("wasteful.py").write_text(WASTEFUL)
+    Path("other.py").write_text(RIGHT)
+    more = [
+        SUITE.removeprefix("kernels:\n").replace("gate", name).replace("swiglu.py", "other.py")
+        for name in ("slow", "fine")
+    ]
+    Path("suite.yaml").write_text(SUITE + "".join(more))
+    evaluate("suite.yaml", "--save", "base.json")
+    project.write_text(BROKEN)
+    Path("suite.yaml").write_text(SUITE + more[0].replace("other.py", "wasteful.py") + more[1])
+    evaluate("suite.yaml", "--baseline", "base.json", "--html", "report.html")
+
+    with browsers.sync_playwright() as driver:
+        offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        page, fetched, logged = driver.chromium.launch(executable_path=chromium, args=offline).new_page(), [], []
+        page.on("request", lambda request: fetched.append(request.url))
+        page.on("console", lambda message: logged.append(message.text))
+        page.goto(address := Path("report.html").resolve().as_uri())
+
+        assert (fetched, logged, page.title()) == ([address], [], "suite.yaml: Tilewright evaluation")
+        assert "T.exp(gate)))  # <script>" in page.locator(".blamed").inner_text()
+        assert "M=1,N=24" in page.locator(".counterexample").inner_text()
+        passed, failed = (
+            page.locator(f"svg.{tone} rect").first.bounding_box()["width"] for tone in ("passed", "failed")
+        )
+        assert passed == pytest.approx(2 * failed, rel=0.02)
+        assert not page.locator(".added").first.is_visible()
+        page.get_by_text("the generated source differs").click()
+        assert page.locator(".added").first.is_visible()
+        page.get_by_label("Only regressions").check()
+        assert page.locator("td b:visible").all_inner_texts() == ["gate", "slow"]
+        page.set_viewport_size({"width": 400, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400

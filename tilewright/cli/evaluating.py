@@ -1,0 +1,98 @@
+"""`eval`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tilewright.cli import forging, options
+from tilewright.cli.output import complain, progress, show, show_json, show_table
+from tilewright.contracts.errors import UsageError
+
+if TYPE_CHECKING:
+    from tilewright.evals.suites.report import Report
+
+_DETAIL_CHARACTERS = 110
+
+
+def evaluate(
+    suite: Annotated[
+        str,
+        typer.Argument(help="library, verifier, retrieval, agent, a YAML file, or a folder of <contract>.py kernels."),
+    ],
+    target: forging.Targets = None,
+    only: Annotated[
+        list[str] | None, typer.Option(help="Only cases whose name matches, as 'gemm*'. Repeatable.")
+    ] = None,
+    save: Annotated[Path | None, typer.Option(help="Write the results, as a baseline for later.")] = None,
+    baseline: Annotated[Path | None, typer.Option(help="Compare with what --save wrote.")] = None,
+    junit: Annotated[Path | None, typer.Option(help="Write JUnit XML.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Write a report in one HTML file.")] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Take nothing from the cache.")] = False,
+    effort: options.Effort = "default",
+    model: Annotated[str | None, typer.Option(help="The author of the suite's tasks, as for `forge`.")] = None,
+    base_url: forging.BaseUrl = None,
+    samples: Annotated[int, typer.Option(min=1, max=100, help="Independent runs of each task, for pass@k.")] = 1,
+    attempts: forging.Attempts = None,
+    tokens: forging.Tokens = None,
+    seconds: forging.Seconds = None,
+    lookups: forging.Lookups = None,
+    cards: forging.Cards = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Run a suite. Exits with 1 on a regression, and otherwise with 3 if a case could not be judged."""
+    from tilewright.agent.delivery import check_destination
+    from tilewright.contracts.files import write_atomically
+    from tilewright.evals.suites.cases import Settings
+    from tilewright.evals.suites.junit import junit as as_junit
+    from tilewright.evals.suites.page import page
+    from tilewright.evals.suites.report import load_baseline
+    from tilewright.evals.suites.running import evaluate, on_top_of
+
+    save, baseline, junit, html = (path and path.expanduser().resolve() for path in (save, baseline, junit, html))
+    for path, option in ((save, "--save"), (junit, "--junit"), (html, "--html")):
+        if path:
+            check_destination(path, option)
+    files = [path for path in (*{save, baseline}, junit, html) if path]
+    if len(set(files)) < len(files):
+        raise UsageError("--junit and --html each need a file of their own. Give other names.")
+    # Nothing but an earlier baseline is overwritten.
+    saved = load_baseline(save) if save and save.is_file() and save.stat().st_size else None
+    earlier = load_baseline(baseline) if baseline else None
+    agent = {"model": model, "base_url": base_url, "attempts": attempts, "tokens": tokens, "seconds": seconds}
+    agent = {name: value for name, value in (agent | {"lookups": lookups, "cards": cards}).items() if value is not None}
+    with progress("eval") as say:
+        settings = Settings(effort, fresh, samples, agent, say)
+        report = evaluate(suite, target or (), only=only or (), baseline=earlier, settings=settings)
+
+    if save and save == baseline and report.exit_code:
+        complain(f"{save} is left as it was. To accept these results, give --save without --baseline.")
+    elif save:
+        write_atomically(save, on_top_of(saved, report, only or ()).as_baseline())
+    if junit:
+        write_atomically(junit, as_junit(report))
+    if html:
+        write_atomically(html, page(report, earlier))
+    show_json(report) if as_json else _show(report, earlier)
+    raise typer.Exit(report.exit_code)
+
+
+def _show(report: "Report", baseline: "Report | None") -> None:
+    rows = [
+        (
+            each.name,
+            each.target,
+            each.outcome,
+            "cached" if each.cached else each.seconds,
+            each.detail[:_DETAIL_CHARACTERS],
+        )
+        for each in report.results
+    ]
+    show_table(["case", "target", "outcome", "seconds", "detail"], rows)
+    before = baseline.metrics if baseline else {}
+    figures = (
+        f"{name} {value:.7g}" + (f" (was {before[name]:.7g})" if before.get(name, value) != value else "")
+        for name, value in report.metrics.items()
+    )
+    lines = ["", ", ".join(figures), *(f"changed: {each}" for each in report.changes)]
+    show("\n".join([*lines, *([f"REGRESSION: {each}" for each in report.regressions] or ["no regressions"])]))
