@@ -20,7 +20,7 @@ class Share(BaseModel):
 
 class Survivor(BaseModel):
     row: Row
-    # Empty if nothing shows it harmless, or if the GPU did not accept it.
+    # Empty if nothing speaks for it, or if the GPU did not accept it. Only identical code holds for every input.
     harmless_by: list[str]
     on_gpu: str | None
 
@@ -125,6 +125,7 @@ def _listed(counts: dict[str, int] | dict[str, Share]) -> str:
 
 def as_text(score: Score) -> str:
     unexplained = sum(not each.harmless_by for each in score.survivors)
+    tried_only = sum(bool(each.harmless_by) and "identical-code" not in each.harmless_by for each in score.survivors)
     lines = [
         f"Mutants that trace: {score.mutants_that_trace} ({score.mutants_that_do_not} more do not)",
         f"Refused with no GPU: {score.refused}",
@@ -132,6 +133,7 @@ def as_text(score: Score) -> str:
         f"  by operator: {_listed(score.refused_by_operator)}",
         f"Inconclusive: {len(score.inconclusive)}",
         f"Survivors: {len(score.survivors)}, of which {unexplained} not shown harmless",
+        f"  harmless only on the values that were tried, and so to be read: {tried_only}",
         f"The usual rule ({score.usual_rule}) passes:",
         f"  of the refused mutants: {score.usual_passes_refused}",
         f"  of those that also ran wrong on the GPU: {score.usual_passes_wrong_on_gpu}",

@@ -9,7 +9,7 @@ import torch
 
 from tilewright.contracts.case import Case
 from tilewright.contracts.inputs import Table, make_inputs
-from tilewright.contracts.judging import judge
+from tilewright.contracts.judging import as_tuple, exact, judge
 from tilewright.contracts.model import Contract, Window
 from tilewright.contracts.windows import covering_windows, window_around
 from tilewright.verifier.device import hardware, turns
@@ -85,12 +85,25 @@ class Bench:
         for window in windows:
             self._judge(results, window, poison)
 
-    def _judge(self, results: Sequence[Guarded], window: Window, poison: int) -> None:
+    def largest_errors(self, results: Sequence[Guarded]) -> tuple[float, float]:
+        """Absolute and relative, over the finite values of one window. They are for people, and judge nothing."""
+        inputs, outputs = self._parts(results, window_around(self.contract, self.case, {}))
+        wanted = as_tuple(self.contract.call(self.contract.reference, self.case, *map(exact, inputs)))
+        got, want = (torch.cat([each.double().flatten().cpu() for each in parts]) for parts in (outputs, wanted))
+        errors = (got - want).abs()
+        return float(errors.nan_to_num(0, 0).max()), float((errors / want.abs()).nan_to_num(0, 0).max())
+
+    def _parts(self, results: Sequence[Guarded], window: Window) -> tuple[list[Any], list[torch.Tensor]]:
         contract = self.contract
-        turns.give_way()
         parts = [(each, self._values[place][each.slices(window)]) for place, each in enumerate(contract.inputs)]
         inputs = [Table(part.shape, part.__getitem__) if each.gathered else part for each, part in parts]
         outputs = [result.tensor[each.slices(window)] for each, result in zip(contract.results, results, strict=False)]
+        return inputs, outputs
+
+    def _judge(self, results: Sequence[Guarded], window: Window, poison: int) -> None:
+        contract = self.contract
+        turns.give_way()
+        inputs, outputs = self._parts(results, window)
         if miss := judge(contract, self.case, inputs, outputs):
             place, operand = next(pair for pair in enumerate(contract.results) if pair[1].name == miss.tensor)
             fault = wrong_value(miss, None)

@@ -117,6 +117,9 @@ def time_entrants(bench: Bench, task: Task, entrants: dict[int, Entrant], outcom
         try:
             bench.check(entrant.results, task.sampled, POISONS[0])
             outcome.times[place] = times[place]
+            # A catalogue operator has a judge only where its reference is one right answer among several.
+            if task.peers and (bench.contract.origin != "catalogue" or not bench.contract.judge):
+                outcome.largest_errors = bench.largest_errors(entrant.results)
         except Fault as fault:
             element = fault.element | {"seed": task.case.seed + last}
             outcome.failures[place] = Failure(

@@ -50,6 +50,7 @@ class Outcome(BaseModel):
     peers: dict[str, Timing] = {}
     # Why a peer that applies did not run.
     absent_peers: dict[str, str] = {}
+    largest_errors: tuple[float, float] | None = None
     plain_copy: Timing | None = None
     # The binary that left the device unusable, so that the process could not go on.
     fatal: int | None = None
