@@ -47,6 +47,10 @@ def _conv2d(x: Tensor, weight: Tensor, bias: Tensor, *, stride: int, padding: in
     return conv2d(x, weight[:, None], bias, stride, padding, dilation, groups=len(bias))
 
 
+def _in_float32(x: Tensor, weight: Tensor, bias: Tensor, *, stride: int, padding: int, dilation: int) -> Tensor:
+    return reference(x, weight.float(), bias.float(), stride=stride, padding=padding, dilation=dilation).to(x.dtype)
+
+
 def _rows_run_on(x: Tensor, weight: Tensor, bias: Tensor, *, padding: int, **geometry: int) -> Tensor:
     from torch.nn.functional import pad
 
@@ -132,6 +136,7 @@ CONTRACT = Contract(
     peers=(
         Peer(name="F.conv2d", kind="vendor", call=_conv2d),
         Peer(name="torch.compile", kind="compiled", call=_conv2d),
+        Peer(name="torch.compile, by taps", kind="compiled", call=_in_float32),
     ),
     mistakes=(
         Mistake(what="A flipped filter.", call=lambda x, w, bias, **how: reference(x, w.flip(1, 2), bias, **how)),

@@ -56,7 +56,9 @@ def _opposed(rows: Rows) -> Tensor:
 
 
 def _in_float32(y: Tensor, pos: Tensor, weights: Tensor) -> Tensor:
-    return reference(y, pos, weights).to(y.dtype)
+    """A term for each choice, which compiles to one elementwise kernel and not a reduction."""
+    first, *rest = (_terms(y, pos[:, k, None], weights[:, k, None])[:, 0] for k in range(pos.shape[1]))
+    return sum(rest, first).to(y.dtype)
 
 
 def _summed_in_16_bits(y: Tensor, pos: Tensor, weights: Tensor, *, form: Format) -> Tensor:

@@ -30,12 +30,16 @@ def reference(x: Tensor, *, block_m: int, block_n: int, pow2_scale: bool) -> tup
     return rounded(x / per_element(scale, x, block_m, block_n), E4M3), scale
 
 
-def block_maxima(x: Tensor, block_m: int, block_n: int) -> Tensor:
+def _in_blocks(x: Tensor, block_m: int, block_n: int) -> Tensor:
     import torch
 
     rows, columns = min(block_m, x.shape[0]), min(block_n, x.shape[1])
     padded = torch.nn.functional.pad(x, (0, -x.shape[1] % columns, 0, -x.shape[0] % rows))
-    return padded.unflatten(1, (-1, columns)).unflatten(0, (-1, rows)).amax((1, 3))
+    return padded.unflatten(1, (-1, columns)).unflatten(0, (-1, rows))
+
+
+def block_maxima(x: Tensor, block_m: int, block_n: int) -> Tensor:
+    return _in_blocks(x, block_m, block_n).amax((1, 3))
 
 
 def per_element(scale: Tensor, x: Tensor, block_m: int, block_n: int) -> Tensor:
@@ -65,9 +69,11 @@ def _whole_blocks(window: Window, shape: Shape) -> Window:
 
 
 def _in_float32(x: Tensor, *, block_m: int, block_n: int, pow2_scale: bool) -> tuple[Tensor, Tensor]:
-    amax = block_maxima(x.float().abs(), block_m, block_n).clamp(min=LEAST_MAXIMUM)
+    blocks = _in_blocks(x, block_m, block_n).float()
+    amax = blocks.abs().amax((1, 3), keepdim=True).clamp(min=LEAST_MAXIMUM)
     scale = _scaling.float32_of(_scaling.scale_byte(amax, 448)) if pow2_scale else amax / 448
-    return _scaling.to_e4m3(x.float() / per_element(scale, x, block_m, block_n)), scale
+    q = _scaling.to_e4m3(blocks / scale).flatten(2).flatten(0, 1)
+    return q[: x.shape[0], : x.shape[1]], scale[:, 0, :, 0]
 
 
 def _variant(

@@ -66,9 +66,13 @@ def judge(got: tuple[Tensor, Tensor], k: Tensor, score: Tensor, ape: Tensor) -> 
     yield _scaling.code_rule(q, y, slack, scale[:, None], E4M3)
 
 
-def _in_float32(k: Tensor, score: Tensor, ape: Tensor) -> tuple[Tensor, Tensor]:
-    p = ((score + ape).softmax(1) * k).sum(1).bfloat16().float()
-    y = (p @ _hadamard(p) * p.shape[1] ** -0.5).bfloat16().float()
+def _with_matrix(k: Tensor, score: Tensor, ape: Tensor) -> tuple[Tensor, ...]:
+    return k, score, ape, _hadamard(k[0])
+
+
+def _in_float32(k: Tensor, score: Tensor, ape: Tensor, hadamard: Tensor) -> tuple[Tensor, Tensor]:
+    p = ((score + ape).softmax(1) * k).sum(1).bfloat16()
+    y = p.addmm(p, hadamard, beta=0, alpha=p.shape[1] ** -0.5).float()
     scale = _scaling.float32_of(_scaling.scale_byte(_maxima(y.abs()), 448))
     return _scaling.to_e4m3(y / scale[:, None]), scale
 
@@ -151,7 +155,7 @@ CONTRACT = Contract(
         Workload(name="glm-5.3-flash-8k", dims={"N": 2048, "P": 4, "D": 128}),
         Workload(name="glm-5.3-flash-decode", dims={"N": 64, "P": 4, "D": 128}),
     ),
-    peers=(Peer(name="torch.compile", kind="compiled", call=_in_float32),),
+    peers=(Peer(name="torch.compile", kind="compiled", call=_in_float32, prepare=_with_matrix),),
     mistakes=(
         Mistake(what="A softmax over the features.", call=_variant(weigh=lambda logits: logits.softmax(2))),
         Mistake(

@@ -52,10 +52,10 @@ def judge(
 
 def _in_float32(x: Tensor, *, format: str, scale_rounding: str) -> tuple[Tensor, Tensor]:
     scale = scale_bytes(x.float().abs(), format, scale_rounding)
-    quotient = x.float() * _scaling.float32_of(254 - scale).repeat_interleave(GROUP, 1)
+    quotient = (x.float().unflatten(1, (-1, GROUP)) * _scaling.float32_of(254 - scale)[..., None]).flatten(1)
     if format == "e4m3":
         return _scaling.to_e4m3(quotient), scale.byte()
-    size, codes = quotient.abs(), 8 * (quotient < 0)
+    size, codes = quotient.abs(), 8 * (quotient < 0).int()
     for below, midpoint in enumerate((0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0)):
         codes = codes + (size >= midpoint if below % 2 else size > midpoint)
     return pack(codes), scale.byte()

@@ -31,7 +31,13 @@ _ROWS, _COLUMNS = 2, 1
 def reference(
     x: Tensor, fn: Tensor, scale: Tensor, base: Tensor, *, eps: float, hc_eps: float, iters: int, post_mult: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    z_pre, z_post, z_comb = _logits(_normalised(x.flatten(1), eps) @ fn.T, scale, base, x.shape[1])
+    return _from_projection(x, _normalised(x.flatten(1), eps) @ fn.T, scale, base, hc_eps, iters, post_mult)
+
+
+def _from_projection(
+    x: Tensor, m: Tensor, scale: Tensor, base: Tensor, hc_eps: float, iters: int, post_mult: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    z_pre, z_post, z_comb = _logits(m, scale, base, x.shape[1])
     comb = z_comb.softmax(_ROWS) + hc_eps
     for axis in _sinkhorn_axes(iters):
         comb = _divided(comb, axis, hc_eps)
@@ -94,8 +100,24 @@ def _sinkhorn_error(z: Tensor, off: Tensor, hc_eps: float, iters: int) -> Tensor
     return comb * ((slopes.abs() * off).sum(-1) + curvature + rounding).clamp(max=40).expm1()
 
 
-def _in_float32(x: Tensor, fn: Tensor, scale: Tensor, base: Tensor, **attributes: Any) -> tuple[Tensor, Tensor, Tensor]:
-    y, post, comb = reference(x.float(), fn, scale, base, **attributes)
+def _fn_in_two_halves(x: Tensor, fn: Tensor, scale: Tensor, base: Tensor) -> tuple[Tensor, ...]:
+    """Two 16-bit terms hold more of fn than TF32 does, and let the tensor cores read x as it is."""
+    import torch
+
+    high = fn.to(x.dtype)
+    return x, torch.cat([high, (fn - high).to(x.dtype)]), scale, base
+
+
+def _on_tensor_cores(
+    x: Tensor, halves: Tensor, scale: Tensor, base: Tensor, *, eps: float, hc_eps: float, iters: int, post_mult: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    import torch
+
+    f = x.flatten(1)
+    # PyTorch has no product with a wider result on the CPU.
+    both = torch.mm(f, halves.T, out_dtype=torch.float32) if x.is_cuda else f.float() @ halves.T.float()
+    m = both.unflatten(1, (2, -1)).sum(1) * (f.float().square().mean(-1, keepdim=True) + eps).rsqrt()
+    y, post, comb = _from_projection(x, m, scale, base, hc_eps, iters, post_mult)
     return y.to(x.dtype), post, comb
 
 
@@ -195,7 +217,7 @@ CONTRACT = Contract(
         ),
     ),
     workloads=four_streams(HYPER_CONNECTIONS, eps=1e-6, hc_eps=1e-6, iters=20, post_mult=2.0),
-    peers=(Peer(name="torch.compile", kind="compiled", call=_in_float32),),
+    peers=(Peer(name="torch.compile", kind="compiled", call=_on_tensor_cores, prepare=_fn_in_two_halves),),
     mistakes=(
         Mistake(what="A norm for each stream.", call=_norm_by_stream),
         Mistake(what="y from the normalised input.", call=_y_normalised),

@@ -37,11 +37,11 @@ def error(want: tuple[Tensor, Tensor], logits: Tensor, labels: Tensor, *, ignore
 
 
 def _in_float32(logits: Tensor, labels: Tensor, *, ignore_index: int) -> tuple[Tensor, Tensor]:
-    import torch
-
+    """Written as a softmax starts, which the compiler turns into one pass."""
     wide = logits.float()
-    loss = torch.nn.functional.cross_entropy(wide, labels, ignore_index=ignore_index, reduction="none")
-    return loss, wide.logsumexp(-1)
+    peak = wide.amax(-1, keepdim=True)
+    lse = peak + (wide - peak).exp().sum(-1, keepdim=True).log()
+    return _with_loss(lse[:, 0], logits, labels, ignore_index)
 
 
 def _labels(rows: Rows) -> Tensor:
