@@ -39,6 +39,8 @@ class Discovered:
 def discover(subject: Subject, asked: Recipe, backward: bool = False) -> Discovered:
     """With `backward`, `asked.gradients_of` may name the inputs to differentiate for."""
     probe = Probe(subject, start := _with_defaults(subject, asked, backward))
+    if asked.workloads:
+        probe.keep_near(probe.having(workloads=asked.workloads).domain.reach)
     screening.check_signature(probe)
     probe = limits.with_size_limits(probe)
     screening.screen(probe)

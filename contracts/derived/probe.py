@@ -39,6 +39,11 @@ class Probe:
         other.small |= self.small
         return other
 
+    def keep_near(self, reach: Mapping[str, int]) -> None:
+        """Where the workloads are smaller than the usual probes, as in a 3D convolution. The sizes stay unequal."""
+        for place, name in enumerate(self.small):
+            self.small[name] = min(self.small[name], reach[name] + place)
+
     def shape(self, sizes: Mapping[str, int] | None = None, turn: int = 0) -> Shape:
         """Small and ragged, but for these sizes."""
         return self.domain.shape(self.small | dict(sizes or {}), turn, keep=next(iter(sizes or ()), None))

@@ -41,6 +41,8 @@ class Estimate:
         reach = self.size + self.spread
         loss = (form.unit * reach + reach.clamp(max=form.floor)).where(reach <= form.largest, math.inf)
         unchanged = self.value.to(getattr(torch, form.name)) == self.value
+        # TF32 goes by float32's name, and has fewer bits.
+        unchanged &= (self.value.frexp().mantissa / form.unit).frac() == 0
         loss = loss.where(~(unchanged & (self.spread == 0)), 0.0)
         return Estimate(self.value, loss + self.spread) if self.error is not None or loss.any() else self
 

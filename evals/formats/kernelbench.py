@@ -209,7 +209,7 @@ def _cut_down(problem: _Problem, dims: dict[str, FreeSize]) -> dict[str, int]:
         sizes[name] = halved(name)
     if elements() > MOST_ELEMENTS:
         raise UsageError(
-            f"Its model fixes sizes that take {elements():,} elements, and the limit for simulating is {MOST_ELEMENTS:,}."
+            f"Its fixed sizes take {elements():,} elements, and the limit for simulating is {MOST_ELEMENTS:,}."
         )
     return sizes
 

@@ -377,6 +377,25 @@ def first_miss(contract, kernel):
     return None
 
 
+def tf32(x):
+    return (x.view(torch.int32) & ~0x1FFF).view(torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("allowance", "dtype", "function", "kernel"),
+    [
+        ("tf32", "float32", lambda x, y: x @ y.T, lambda x, y: tf32(x) @ tf32(y).T),
+        ("eager", "float16", lambda x, y: (x + 1) - y, lambda x, y: half(x + 1) - y),
+    ],
+)
+def test_a_rounding_passes_only_where_it_is_allowed_by_name(allowance, dtype, function, kernel):
+    def passes(*allow):
+        made = tilewright.contract("x[M,N]", "y[M,N]", dtypes=[dtype], workloads=["M=40,N=48"], allow=allow)(function)
+        return first_miss(made.contract, by_position(kernel)) is None
+
+    assert (passes(), passes(allowance)) == (False, True)
+
+
 def by_position(function):
     return lambda case, given: function(*given, *[case.dims["R"]] if "R" in function.__code__.co_varnames else ())
 
