@@ -8,6 +8,8 @@ TARGETS = (
         backend="webgpu",
         arch="wgsl",
         tilelang="webgpu",
+        # TileLang makes vectors of eight halves, and WGSL's longest has four.
+        compile_options={"pass_configs": {"tirx.disable_vectorize": True}},
         dialect="tilelang.webgpu.language",
         kernel_folders=("webgpu",),
         dtypes=("float16", "float32"),

@@ -1,7 +1,6 @@
 """The machine's own processor, through TileLang's LLVM backend if it was built with one, and otherwise its C++."""
 
 import math
-from typing import Any
 
 from tilewright.verifier.backends.base import Kernel
 from tilewright.verifier.backends.cpu_loops import widen_loops
@@ -29,9 +28,6 @@ class Cpu(Packaging):
 
     def missing_device(self) -> str | None:
         return self.missing_toolchain()
-
-    def payload(self) -> dict[str, Any]:
-        return super().payload() | self.target.compile_options
 
     def as_traced(self, function: Function) -> Function:
         """A block is one thread, so its local arrays are its tiles, and nothing is pipelined."""

@@ -11,6 +11,9 @@ from tilelang.env import TILELANG_TEMPLATE_PATH
 
 from tilewright.verifier.backends import lowering
 
+# The header for float16 takes most of the compiler's time, so a kernel that has none skips it.
+_WITHOUT_HALVES = "#define HALF_HALF_HPP\nnamespace half_float { class half; }\n"
+
 
 def build(payload: dict[str, Any]) -> lowering.Reply:
     if not tvm.runtime.enabled("llvm"):
@@ -27,7 +30,8 @@ def has_toolchain(payload: dict[str, Any] | None = None) -> bool:
 def _compile(lowered: lowering.Lowered) -> lowering.Reply:
     if not has_toolchain():
         return {"no_toolchain": True}
-    Path("kernel.cpp").write_text(lowered.artifact.kernel_source)
+    source = lowered.artifact.kernel_source
+    Path("kernel.cpp").write_text(source if "half" in source else _WITHOUT_HALVES + source)
     openmp = get_compile_flags(lowered.context.target, lowered.payload["options"], execution_backend="cython")
     command = [get_cplus_compiler(), "-std=c++17", "-fPIC", "-shared", "-w", f"-I{TILELANG_TEMPLATE_PATH}", *openmp]
     done = subprocess.run(

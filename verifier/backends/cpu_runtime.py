@@ -2,12 +2,13 @@
 
 import ctypes
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tilewright.verifier.backends.packages import Package, Slot
+from tilewright.verifier.backends.packages import KernelCall, Package, Slot
 from tilewright.verifier.device.job import load_library
 
 _SCALARS: dict[str, Any] = {"int32": ctypes.c_int32, "int64": ctypes.c_int64, "float32": ctypes.c_float}
@@ -20,14 +21,23 @@ def load(path: str) -> Callable[..., Any]:
     file.write_bytes(package.code)
     library = ctypes.CDLL(str(file))
 
+    prepared: dict[Any, list[Callable[[], int]]] = {}
+
     def call(*given: torch.Tensor) -> None:
-        tensors, calls = package.calls(given)
-        for each in calls:
-            arguments = (
-                ctypes.c_void_p(tensors[value.place].data_ptr()) if isinstance(value, Slot) else _SCALARS[dtype](value)
-                for value, dtype in each.arguments
-            )
-            if code := library[each.name](*arguments):
+        """The arguments are converted once for the same tensors, since this Python is on the clock."""
+        key = *map(torch.Tensor.data_ptr, given), *map(torch.Tensor.size, given)
+        if key not in prepared:
+            tensors, calls = package.calls(given)
+            prepared[key] = [partial(library[each.name], *_converted(each, tensors)) for each in calls]
+        for function in prepared[key]:
+            if code := function():
                 raise RuntimeError(f"The kernel returned the error code {code}.")
 
     return call
+
+
+def _converted(call: KernelCall, tensors: list[torch.Tensor]) -> list[Any]:
+    return [
+        ctypes.c_void_p(tensors[value.place].data_ptr()) if isinstance(value, Slot) else _SCALARS[dtype](value)
+        for value, dtype in call.arguments
+    ]

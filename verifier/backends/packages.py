@@ -30,6 +30,9 @@ _FORMAT = 1
 class Packaging(Backend):
     """Its job answers with `Lowered.with_code`, and its loader opens a `Package`."""
 
+    def payload(self) -> dict[str, Any]:
+        return super().payload() | self.target.compile_options
+
     def artifact(self, program: Program, result: Result) -> Artifact:
         artifact = super().artifact(program, result)
         if "code" in (reply := result.value):

@@ -6,7 +6,7 @@ from tilewright.verifier.backends import lowering, webgpu_runtime
 
 
 def build(payload: dict[str, Any]) -> lowering.Reply:
-    return lowering.build(payload, _compile)
+    return lowering.build(payload | {"options": payload["pass_configs"] | payload["options"]}, _compile)
 
 
 def has_toolchain(payload: dict[str, Any] | None = None) -> bool:
