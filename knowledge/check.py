@@ -114,7 +114,7 @@ def _check_by_lowering(card: Card) -> None:
 def _lower(example: Example) -> tuple[str, str]:
     """The generated code and the error's text, of which one is empty."""
     target = load_target(example.target)
-    payload = {"source": example.source, "target": {"kind": target.backend, "arch": target.arch}}
+    payload = {"source": example.source, "target": target.tilelang}
     job = sandbox.Job("tilewright.knowledge.lowering:run_example", payload, seconds=_LOWERING_SECONDS)
     result = sandbox.submit(job).result()
     if result.end != "returned" or not isinstance(result.value, dict):

@@ -1,10 +1,11 @@
 """AMD's Instinct GPUs, through TileLang's ROCm backend and hipcc."""
 
+import math
 import re
 
 from tilewright.verifier.backends.base import Backend, Kernel
 from tilewright.verifier.findings import Fault
-from tilewright.verifier.ir.nodes import Call, Const, Function
+from tilewright.verifier.ir.nodes import Call, Const, Function, Launch, Place
 from tilewright.verifier.ir.walk import calls, find
 from tilewright.verifier.program import Program
 from tilewright.verifier.static.encodings import check_encodings
@@ -39,12 +40,20 @@ class Hip(Backend):
 
     def check(self, program: Program) -> None:
         check_encodings(program.function, self.target)
-        if self.target.arch != "gfx90a":
-            return
-        for statement, call in calls(program.function):
-            if call.op == "tl.tileop.gemm" and re.match("float8|u?int8", dtype := call.args[0].dtype):
-                message = f"T.gemm on {dtype} becomes an instruction that {self.target.name} lacks. "
-                raise Fault("target-limit", message + "Copy the operands to float16 tiles first.", statement.place)
+        for launch in find(program.function, Launch):
+            for statement, call in calls(launch):
+                if call.op == "tl.tileop.gemm":
+                    self._check_gemm(launch, call.args[0].dtype, statement.place)
+
+    def _check_gemm(self, launch: Launch, dtype: str, place: Place | None) -> None:
+        target = self.target
+        threads = math.prod(axis.extent.value for axis in launch.threads if isinstance(axis.extent, Const))
+        if threads % target.warp:
+            message = f"T.gemm takes whole waves, of {target.warp} lanes on {target.name}, and the block has {threads} "
+            raise Fault("warp-width", f"{message}threads. Use a multiple of {target.warp}.", place)
+        if target.arch == "gfx90a" and re.match("float8|u?int8", dtype):
+            message = f"T.gemm on {dtype} becomes an instruction that {target.name} lacks. "
+            raise Fault("target-limit", message + "Copy the operands to float16 tiles first.", place)
 
     def resources(self, kernel: Kernel, log: str) -> Resources:
         lowered, remarks = super().resources(kernel, log), kernel.get("remarks")

@@ -1,0 +1,1 @@
+"""Imaginary chips. This file is not run when Tilewright lists its targets."""
