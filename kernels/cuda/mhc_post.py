@@ -25,19 +25,27 @@ def build(T, n, H, dtype, threads=128):
         out: tl.Tensor((T, n, H), dtype),
     ):
         with tl.Kernel(T * pieces, threads=threads) as block:
-            token, start = block // pieces, block % pieces * width
-            streams = tl.alloc_shared((n, width), dtype)
-            update = tl.alloc_fragment((width,), "float32")
-            total = tl.alloc_fragment((width,), "float32")
+            token, start = block // pieces, block % pieces * width + tl.get_thread_binding() * VECTOR
+            streams = tl.alloc_local((n + 1, VECTOR), dtype)
+            mixing = tl.alloc_local((n + 1, n), "float32")  # x is one more source, with `post` as its row.
+            total = tl.alloc_local((VECTOR,), "float32")
 
-            tl.copy(residual[token, 0, start], streams)
-            tl.copy(x[token, start], update)
-            for destination in tl.serial(n):
-                for h in tl.Parallel(width):
-                    total[h] = post[token, destination] * update[h]
-                for source in tl.unroll(n):
-                    for h in tl.Parallel(width):
-                        total[h] += comb[token, source, destination] * tl.cast(streams[source, h], "float32")
-                tl.copy(total, out[token, destination, start])
+            for source in tl.unroll(n):
+                for h in tl.vectorized(VECTOR):
+                    streams[source, h] = residual[token, source, start + h]
+                for destination in tl.vectorized(n):
+                    mixing[source, destination] = comb[token, source, destination]
+            for h in tl.vectorized(VECTOR):
+                streams[n, h] = x[token, start + h]
+            for destination in tl.vectorized(n):
+                mixing[n, destination] = post[token, destination]
+
+            for destination in tl.unroll(n):
+                tl.clear(total)
+                for source in tl.unroll(n + 1):
+                    for h in tl.unroll(VECTOR):
+                        total[h] += mixing[source, destination] * tl.cast(streams[source, h], "float32")
+                for h in tl.vectorized(VECTOR):
+                    out[token, destination, start + h] = total[h]
 
     return mhc_post

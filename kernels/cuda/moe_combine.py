@@ -1,17 +1,20 @@
 """out[t] = Σ_k weights[t,k] · y[pos[t,k]], as a gather.
 
-A block owns a piece of one token's row and fetches that piece from each of the token's experts. Scattering the rows
-of y instead would need atomics, and a float32 copy of out to add into.
+A block owns a piece of one token's row and fetches that piece from each of the token's experts, all before it adds any.
+Scattering the rows of y instead would need atomics, and a float32 copy of out to add into.
 """
 
 import tilelang.language as tl
 
 DYNAMIC = ["T", "R"]
-SPACE = {"threads": [64, 128, 256], "per_thread": [8, 16]}
+SPACE = {"threads": [32, 64, 128, 256]}
+
+VECTOR = 8  # Elements in a 16-byte access.
+MOST_IN_FLIGHT = 16
 
 
-def build(T, H, K, R, dtype, threads=128, per_thread=8):
-    width = threads * per_thread
+def build(T, H, K, R, dtype, threads=128):
+    width, batch = threads * VECTOR, min(K, MOST_IN_FLIGHT)
     pieces = -(-H // width)
 
     @tl.prim_func
@@ -22,16 +25,24 @@ def build(T, H, K, R, dtype, threads=128, per_thread=8):
         out: tl.Tensor((T, H), dtype),
     ):
         with tl.Kernel(T * pieces, threads=threads) as block:
-            token, start = block // pieces, block % pieces * width
-            piece = tl.alloc_fragment((width,), dtype)
-            total = tl.alloc_fragment((width,), "float32")
+            token, start = block // pieces, block % pieces * width + tl.get_thread_binding() * VECTOR
+            rows = tl.alloc_local((batch,), "int32")
+            factors = tl.alloc_local((batch,), "float32")
+            held = tl.alloc_local((batch, VECTOR), dtype)
+            total = tl.alloc_local((VECTOR,), "float32")
             tl.clear(total)
-            for k in tl.unroll(K):
-                row, weight = pos[token, k], weights[token, k]
-                if row >= 0:  # Skipped, not weighted by 0: a row that nothing names may hold NaN.
-                    tl.copy(y[row, start], piece)
-                    for j in tl.Parallel(width):
-                        total[j] += weight * tl.cast(piece[j], "float32")
-            tl.copy(total, out[token, start])
+            for step in tl.serial(-(-K // batch)):
+                for k in tl.unroll(batch):
+                    rows[k] = tl.if_then_else(step * batch + k < K, pos[token, step * batch + k], -1)
+                    factors[k] = weights[token, step * batch + k]
+                for k in tl.unroll(batch):
+                    row = rows[k]
+                    for j in tl.vectorized(VECTOR):
+                        held[k, j] = y[row, start + j]  # Row -1 is out of range, and reads as 0 without a branch.
+                for k in tl.unroll(batch):
+                    for j in tl.unroll(VECTOR):
+                        total[j] += factors[k] * tl.cast(held[k, j], "float32")
+            for j in tl.vectorized(VECTOR):
+                out[token, start + j] = total[j]
 
     return moe_combine
