@@ -17,10 +17,11 @@ from tilewright.contracts.errors import UsageError
 from tilewright.contracts.model import Contract, Workload
 from tilewright.contracts.targets import Target, load_target
 from tilewright.kernels.export import Row
+from tilewright.kernels.pruning import LEAST_KEPT, shortlist
 from tilewright.kernels.tuned import Result, Shelf, shape_key
 from tilewright.verifier.devices import local_device
 from tilewright.verifier.pipeline import verify
-from tilewright.verifier.survey import Declarations, Trial, declarations, survey
+from tilewright.verifier.survey import Declarations, Trial, declarations, estimates, survey
 from tilewright.verifier.verdict import Timing, Verdict
 
 Schedule = dict[str, Any]
@@ -68,9 +69,13 @@ def tune(
     *,
     workloads: Sequence[Workload] | None = None,
     budget_seconds: float | None = None,
+    exhaustive: bool = False,
     progress: Progress | None = None,
 ) -> Tuning:
-    """No new batch starts after `budget_seconds`; verifying the winners comes on top."""
+    """No new batch starts after `budget_seconds`; verifying the winners comes on top.
+
+    Unless it is `exhaustive`, only the schedules that the estimate favours are compiled and timed.
+    """
     if budget_seconds is not None and not budget_seconds > 0:
         raise UsageError(f"A tuning budget of {budget_seconds} seconds allows nothing. Give a positive one, or none.")
     started = time.monotonic()
@@ -78,7 +83,7 @@ def tune(
     shelf, declared, device = Shelf(path, contract, target), declarations(path), device_for(target)
     wanted = Domain(contract, target, declared.domain, workloads).workloads
     stored = shelf.results(device)
-    settled = {key for key, result in stored.items() if result.complete}
+    settled = {key for key, result in stored.items() if result.complete and not (exhaustive and result.pruned)}
     pending = list({shape_key(each): each for each in wanted if shape_key(each) not in settled}.values())
 
     search = _Search(shelf, contract, target, declared, progress or (lambda _: None))
@@ -88,7 +93,7 @@ def tune(
     elif device is None:
         search.notes.append(f"There is no {target.name} device here, so nothing was timed.")
     elif pending:
-        search.time(pending, started + (budget_seconds or math.inf))
+        search.time(pending, started + (budget_seconds or math.inf), exhaustive)
         for result in search.verified_results(device):
             earlier = stored.get(shape_key(result.shape))
             if earlier is None or result.tried >= earlier.tried:
@@ -139,10 +144,21 @@ class _Search:
         self.notes: list[str] = []
         self.verdict: Verdict | None = None
         self.complete = True
+        self.pruned: dict[Workload, int] = {}
 
-    def time(self, workloads: list[Workload], deadline: float) -> None:
+    def time(self, workloads: list[Workload], deadline: float, exhaustive: bool) -> None:
         own = self._distinct([self.declared.schedule_at(each, self.target) for each in workloads])
-        schedules = self._distinct(own + self._space())
+        space = self._distinct(own + self._space())[len(own) :]
+        lists = dict.fromkeys(workloads, space)
+        if not exhaustive and len(space) > LEAST_KEPT and self.target.peak and self.target.peak.cores:
+            lists = self._shortlists(space, workloads, deadline)
+        # Each workload's best come first, for a search that is cut short.
+        by_rank = [each for rank in itertools.zip_longest(*lists.values()) for each in rank if each is not None]
+        schedules = self._distinct(own + by_rank)
+
+        def wanted(schedule: Schedule, workload: Workload) -> bool:
+            return schedule in own or schedule in lists[workload]
+
         size = len(schedules) if deadline == math.inf else max(len(own), _BATCH // len(workloads), 1)
         self.trials = {each: [] for each in workloads}
         for done in range(0, len(schedules), size):
@@ -152,13 +168,33 @@ class _Search:
                 break
             batch = schedules[done : done + size]
             self.say(f"Timing schedules {done + 1} to {done + len(batch)} of {len(schedules)}")
-            for trial in survey(self.shelf.path, self.contract, self.target, batch, workloads):
+            for trial in survey(self.shelf.path, self.contract, self.target, batch, workloads, wanted):
                 workload = next(each for each in workloads if shape_key(each) == shape_key(trial.shape))
                 self.trials[workload].append(trial)
         for workload, trials in self.trials.items():
             if all(trial.finding or not trial.time for trial in trials):
                 reason = next((trial.finding.message for trial in trials if trial.finding), "none was timed.")
                 self.notes.append(f"No schedule passed at {workload.name}: {reason}")
+
+    def _shortlists(
+        self, space: list[Schedule], workloads: list[Workload], deadline: float
+    ) -> dict[Workload, list[Schedule]]:
+        """Estimating takes at most about half of the budget. What it does not reach is kept."""
+        halfway, size = (time.monotonic() + deadline) / 2, max(_BATCH // len(workloads), 1)
+        times: dict[Workload, list[float | None]] = {each: [None] * len(space) for each in workloads}
+        for done in itertools.takewhile(lambda _: time.monotonic() < halfway, range(0, len(space), size)):
+            batch = space[done : done + size]
+            self.say(f"Estimating schedules {done + 1} to {done + len(batch)} of {len(space)}")
+            for workload, found in estimates(self.shelf.path, self.contract, self.target, batch, workloads).items():
+                times[workload][done : done + size] = found
+        lists = {workload: [space[place] for place in shortlist(found)] for workload, found in times.items()}
+        self.pruned = {workload: len(space) - len(kept) for workload, kept in lists.items()}
+        if left_out := sum(self.pruned.values()):
+            self.notes.append(
+                f"{left_out} of {len(space) * len(workloads)} pairs of schedule and workload were not timed, since "
+                "they do not lower or their estimates are slow. An exhaustive search times them all."
+            )
+        return lists
 
     def verified_results(self, device: str) -> list[Result]:
         """Verifies all winners in one file. One that a finding points at gives way to its runner-up."""
@@ -207,6 +243,7 @@ class _Search:
             tried=len(trials),
             refused=len(trials) - len(passed),
             complete=self.complete,
+            pruned=self.pruned.get(workload, 0),
         )
 
     def _space(self) -> list[Schedule]:

@@ -31,6 +31,8 @@ class Result(BaseModel, frozen=True):
     tried: int
     refused: int
     complete: bool
+    # How many schedules their estimates ruled out.
+    pruned: int = 0
 
     @property
     def row(self) -> Row:

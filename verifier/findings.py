@@ -45,6 +45,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "timeout": ("gap", "A stage ran past its limit of time or memory."),
     "not-shown": ("gap", "Less was shown than was asked for."),
     "compiler-warning": ("warning", "TileLang warned while it traced or lowered the kernel."),
+    "one-thread-tile": ("warning", "The layout of a fragment puts all of it on one thread, which then works alone."),
     "source-only": ("warning", "The compiled code could not be simulated, so only what the source means was checked."),
     "narrowed-domain": ("warning", "The kernel's `DOMAIN` is narrower than the contract's."),
     "weak-sandbox": ("warning", "This machine lacks one of the means that confine a candidate."),

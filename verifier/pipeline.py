@@ -93,6 +93,7 @@ def verify(
     evidence = _evidence(record)
     findings = [fault.finding(replay)] if fault else _shortfalls(evidence, require, record, case)
     findings += _warnings(domain, [*file.warnings, *record.warnings])
+    findings += record.profile.warnings() if record.profile and fault is None else []
     findings += [Finding(code="source-only", message=record.source_only)] if record.source_only else []
     severities = {finding.severity for finding in findings}
     status: Status = "rejected" if "error" in severities else "inconclusive" if "gap" in severities else "accepted"

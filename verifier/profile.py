@@ -5,12 +5,17 @@ from typing import Any
 from tilewright.contracts.model import Contract, Workload
 from tilewright.contracts.targets import Target
 from tilewright.verifier.device.messages import Ceilings, Outcome
-from tilewright.verifier.findings import Fault
+from tilewright.verifier.examination import Examination
+from tilewright.verifier.findings import CODES, Fault
+from tilewright.verifier.performance.advice import advise
+from tilewright.verifier.performance.analysis import Analysis, analyse
 from tilewright.verifier.simulation import Simulated
-from tilewright.verifier.verdict import Resources, WorkloadProfile
+from tilewright.verifier.verdict import Estimate, Resources, WorkloadProfile
 
 # Measured ceilings are what good library code reaches. Data sheets lie up to about 1.5 times higher.
 _HEADROOM = 1.6
+# So close to the roofline, there is nothing left to advise.
+_AT_THE_LIMIT = 0.9
 
 
 def _roofline(
@@ -23,6 +28,25 @@ def _roofline(
 
 def _bound(limits: dict[str, float]) -> dict[str, Any]:
     return {"bound_by": max(limits, key=limits.__getitem__), "roofline_microseconds": round(max(limits.values()), 2)}
+
+
+def _modelled(analysis: Analysis) -> Estimate | None:
+    if (microseconds := analysis.microseconds()) is None:
+        return None
+    limits: dict[str, float] = {}
+    for launch in analysis.estimates():
+        limits |= {name: round(limits.get(name, 0) + time, 2) for name, time in launch.limits.items()}
+    worst = max(limits, key=limits.__getitem__)
+    return Estimate(microseconds=round(microseconds, 2), limited_by=worst, limits=limits, guessed=analysis.guessed)
+
+
+def explained(static: WorkloadProfile, examination: Examination) -> WorkloadProfile:
+    """With the model's time and the advice, where the lowered code can be followed."""
+    contract, shape = examination.contract, static.shape
+    if not (analysis := analyse(contract, shape, examination.program(shape), examination.artifact(shape))):
+        return static
+    advice = advise(contract, shape, analysis, str(examination.candidate.file.path))
+    return static.model_copy(update={"estimate": _modelled(analysis), "advice": advice})
 
 
 def estimate(
@@ -53,7 +77,7 @@ def measured(
         raise Fault("impossible-time", message).at(workload.case(contract.values[0].name))
     bound = _bound(limits)
     best = min(outcome.peers, key=lambda name: outcome.peers[name].microseconds, default=None)
-    figures = {
+    figures: dict[str, Any] = {
         "time": time,
         "peers": outcome.peers,
         "absent_peers": outcome.absent_peers,
@@ -65,4 +89,6 @@ def measured(
         "tflops": round(static.flops / time.microseconds / 1e6, 2),
         "gigabytes_per_second": round(static.bytes / time.microseconds / 1e3, 1),
     }
+    if figures["roofline_share"] >= _AT_THE_LIMIT:
+        figures["advice"] = [each for each in static.advice if each.code in CODES]
     return static.model_copy(update=bound | figures)

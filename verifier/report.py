@@ -1,11 +1,15 @@
 """A verdict as plain text, for a person or a model."""
 
 import linecache
+import math
+import re
 import textwrap
 
 from tilewright.verifier.compiler_text import shortened
 from tilewright.verifier.findings import Finding
-from tilewright.verifier.verdict import Profile, Verdict, WorkloadProfile
+from tilewright.verifier.verdict import Advice, Profile, Verdict, WorkloadProfile
+
+_MUCH_TRAFFIC = 1.8
 
 
 def as_text(verdict: Verdict) -> str:
@@ -46,6 +50,8 @@ def coverage_lines(verdict: Verdict) -> list[str]:
             "compiled": sum(shape.compiled for shape in verdict.shapes),
             "run": sum(shape.run for shape in verdict.shapes),
         }
+        if verdict.simulator_checked_on is None and verdict.stages["run"] != "passed":
+            lines.append(f"the simulator has never been held against real {verdict.target} hardware")
         lines.append(f"{verdict.cases} cases; shapes: " + ", ".join(f"{n} {what}" for what, n in counts.items() if n))
         lines.append("domain: " + "; ".join(_range(name, each) for name, each in verdict.domain.items() if each))
     return lines
@@ -63,7 +69,24 @@ def profile_text(profile: Profile) -> str:
     if profile.kind == "measured":
         title = f"measured on {profile.device}, where a copy reaches {profile.ceiling_gigabytes_per_second:.0f} GB/s "
         title += f"and a large matrix product {profile.ceiling_tflops:.0f} TFLOP/s"
-    return "\n".join([f"profile ({title})", *(f"  {each.workload}: {_workload(each)}" for each in profile.workloads)])
+    lines = [f"profile ({title})", *(f"  {each.workload}: {_workload(each)}" for each in profile.workloads)]
+    absent = {name: why for each in profile.workloads for name, why in each.absent_peers.items()}
+    lines += [f"  the peer {name} did not run: {shortened(why, 160)}" for name, why in absent.items()]
+    return "\n".join(lines + _advice(profile))
+
+
+def _advice(profile: Profile) -> list[str]:
+    """Each remark once, with the figures of the first workload that it holds for."""
+    remarks: dict[tuple[object, ...], tuple[Advice, dict[str, None]]] = {}
+    for workload in profile.workloads:
+        for each in workload.advice:
+            key = each.code, each.line, *re.findall(r"(?:reads|writes) `\w+`", each.message)
+            remarks.setdefault(key, (each, {}))[1][workload.workload] = None
+    lines = [
+        f"  {each.code}{f' at line {each.line}' if each.line else ''} ({'; '.join(workloads)}): {each.message}"
+        for each, workloads in remarks.values()
+    ]
+    return ["what to try next", *lines] if lines else []
 
 
 def _workload(each: WorkloadProfile) -> str:
@@ -75,8 +98,16 @@ def _workload(each: WorkloadProfile) -> str:
         facts.append(f"{each.roofline_share:.0%} of the {each.bound_by} roofline")
     elif each.roofline_microseconds:
         facts.append(f"at best {each.roofline_microseconds:.1f} µs, bound by {each.bound_by}")
+    if (model := each.estimate) and not model.guessed:
+        if each.roofline_microseconds and not each.time:
+            share = min(each.roofline_microseconds / model.microseconds, 1)
+            facts.append(f"modelled at {model.microseconds:.1f} µs, {share:.0%} of that speed")
+        facts.append(f"the model's main limit is {model.limited_by}")
+    if each.counted_bytes and each.bound_by == "memory" and each.counted_bytes > _MUCH_TRAFFIC * each.bytes:
+        facts.append(f"asks for {each.counted_bytes / each.bytes:.1f}× the least bytes")
     for launch in each.launches:
-        used = f"{launch.threads} threads, {launch.shared_bytes / 1024:.0f} KiB shared"
+        blocks = f"{math.prod(launch.grid)} blocks of " if launch.grid else ""
+        used = f"{blocks}{launch.threads} threads, {launch.shared_bytes / 1024:.0f} KiB shared"
         if launch.registers:
             used += f", {launch.registers} registers, {launch.occupancy:.0%} occupancy"
         facts.append(used + (f", {launch.spill_bytes} bytes spilled" if launch.spill_bytes else ""))

@@ -118,6 +118,7 @@ def _profile(examination: Examination, coverage: Coverage) -> None:
         profile.estimate(contract, target, each, examination.launches(each.shape), coverage.simulated.get(each.shape))
         for each in workloads
     ]
+    estimates = [profile.explained(each, examination) for each in estimates]
     record.profile = Profile(kind="estimate", workloads=estimates)
     if (reply := record.timed) is None or reply.ceilings is None:
         return

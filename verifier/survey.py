@@ -1,6 +1,9 @@
 """Compiles many schedules side by side and, on a device, checks and times each binary."""
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +20,12 @@ from tilewright.verifier.candidate import Candidate, Declarations, KernelFile
 from tilewright.verifier.device.client import DeviceClient
 from tilewright.verifier.device.messages import Binary, Task
 from tilewright.verifier.findings import Fault, Finding
+from tilewright.verifier.performance.analysis import analyse
 from tilewright.verifier.program import Program
 from tilewright.verifier.static import checks
 from tilewright.verifier.verdict import Resources, Timing
 
-__all__ = ["Declarations", "Trial", "declarations", "survey"]
+__all__ = ["Declarations", "Trial", "declarations", "estimates", "survey"]
 
 
 class Trial(BaseModel):
@@ -42,21 +46,49 @@ def declarations(path: str | Path) -> Declarations:
         raise UsageError(f"{path} is not a kernel file: {fault.message} Run `tilewright verify` on it first.") from None
 
 
+def estimates(
+    path: str | Path,
+    contract: Contract,
+    target: Target,
+    schedules: Sequence[dict[str, Any]],
+    workloads: Sequence[Workload],
+) -> dict[Workload, list[float | None]]:
+    """Each schedule's modelled microseconds, from lowering alone: infinite if it is refused, and None if unknown."""
+    file, programs = KernelFile(path), list[tuple[Workload, int, Program]]()
+    candidates = [Candidate(file, contract, target, schedule) for schedule in schedules]
+    times: dict[Workload, list[float | None]] = {each: [math.inf] * len(schedules) for each in workloads}
+    with Builds(backend_for(target), link=False) as builds:
+        for workload, (place, candidate) in itertools.product(workloads, enumerate(candidates)):
+            with suppress(Fault):
+                checks.check(program := candidate.program(workload.shape), contract, target, workload.shape)
+                builds.start(program)
+                programs.append((workload, place, program))
+        for workload, place, program in programs:
+            with suppress(Fault):
+                analysis = analyse(contract, workload.shape, program, builds.get(program))
+                times[workload][place] = analysis.microseconds() if analysis and not analysis.guessed else None
+    return times
+
+
 def survey(
     path: str | Path,
     contract: str | Contract,
     target: str | Target,
     schedules: Sequence[dict[str, Any]],
     workloads: Sequence[Workload],
+    wanted: Callable[[dict[str, Any], Workload], bool] = lambda schedule, workload: True,
 ) -> list[Trial]:
     contract, target, file = load_contract(contract), load_target(target), KernelFile(path)
     backend, candidates = backend_for(target), [Candidate(file, contract, target, schedule) for schedule in schedules]
     has_device = not (backend.untimed or backend.missing_device())
-    trials = [[Trial(schedule=each, workload=w.name, shape=w.shape) for each in schedules] for w in workloads]
+    trials: list[Trial] = []
     with Builds(backend, link=has_device) as builds, DeviceClient(contract, backend) as device:
         started: list[tuple[int, Trial, Program]] = []
-        for number, row in enumerate(trials):
-            for candidate, trial in zip(candidates, row, strict=True):
+        for number, workload in enumerate(workloads):
+            for candidate, schedule in zip(candidates, schedules, strict=True):
+                if not wanted(schedule, workload):
+                    continue
+                trials.append(trial := Trial(schedule=schedule, workload=workload.name, shape=workload.shape))
                 try:
                     checks.check(program := candidate.program(trial.shape), contract, target, trial.shape)
                     builds.start(program, compile=True)
@@ -73,7 +105,7 @@ def survey(
             except Fault as fault:
                 trial.finding = fault.finding()
         _time(device, list(waiting.values()))
-    return [trial for row in trials for trial in row]
+    return trials
 
 
 def _time(device: DeviceClient, groups: list[list[tuple[Trial, Binary]]]) -> None:

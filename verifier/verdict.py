@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel
 
 from tilewright.contracts.case import Shape
-from tilewright.verifier.findings import Finding
+from tilewright.verifier.findings import CODES, Finding
 
 Status = Literal["accepted", "rejected", "inconclusive"]
 Stage = Literal["trace", "static", "lower", "compile", "simulate", "run", "profile"]
@@ -103,6 +103,11 @@ class Profile(BaseModel, frozen=True):
     ceiling_gigabytes_per_second: float | None = None
     ceiling_tflops: float | None = None
     workloads: list[WorkloadProfile] = []
+
+    def warnings(self) -> list[Finding]:
+        """The advice that is grave enough to be a finding, once for each line."""
+        grave = {(each.code, each.line): each for one in self.workloads for each in one.advice if each.code in CODES}
+        return [Finding(code=each.code, message=each.message, line=each.line) for each in grave.values()]
 
 
 class ContractStamp(BaseModel, frozen=True):

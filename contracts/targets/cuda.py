@@ -29,15 +29,15 @@ def _cuda(arch: str, cards: str, block_kib: int, core_kib: int, threads: int, **
     return Target.model_validate(fields | rest)
 
 
-def _peak(card: str, tflops: float, bandwidth: float) -> Peak:
-    return Peak(card=card, matrix_tflops=tflops, gigabytes_per_second=bandwidth)
+def _peak(card: str, tflops: float, bandwidth: float, cores: int) -> Peak:
+    return Peak(card=card, matrix_tflops=tflops, gigabytes_per_second=bandwidth, cores=cores)
 
 
 TARGETS = (
     # CUDA 13 no longer compiles for it.
     _cuda("sm_70", "V100", 96, 96, 2048, dtypes=("float16", "float32")),
     _cuda("sm_75", "T4", 64, 64, 1024, dtypes=("float16", "float32", *OCP_FP8)),
-    _cuda("sm_80", "A100 A30", 163, 164, 2048, peak=_peak("A100 80 GB SXM", 312, 2000)),
+    _cuda("sm_80", "A100 A30", 163, 164, 2048, peak=_peak("A100 80 GB SXM", 312, 2000, 108)),
     _cuda("sm_86", "A10 A40 RTX3090", 99, 100, 1536),
     _cuda("sm_89", "L4 L40 L40S RTX4090", 99, 100, 1536),
     _cuda(
@@ -46,9 +46,11 @@ TARGETS = (
         227,
         228,
         2048,
-        peak=_peak("H100 SXM", 989, 3350),
+        peak=_peak("H100 SXM", 989, 3350, 132),
         simulator_checked_on="NVIDIA H100",
     ),
-    _cuda("sm_100a", "B200 GB200", 227, 228, 2048, peak=_peak("B200", 2250, 8000), kernel_folders=("sm_100a", "cuda")),
+    _cuda(
+        "sm_100a", "B200 GB200", 227, 228, 2048, peak=_peak("B200", 2250, 8000, 148), kernel_folders=("sm_100a", "cuda")
+    ),
     _cuda("sm_120a", "RTX5090", 99, 100, 1536),
 )

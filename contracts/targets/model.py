@@ -15,6 +15,7 @@ class Peak(BaseModel, frozen=True, extra="forbid"):
     card: str
     matrix_tflops: float
     gigabytes_per_second: float
+    cores: int | None = None
 
 
 class Target(BaseModel, frozen=True, extra="forbid"):

@@ -1,5 +1,6 @@
 """The choices, the store and the fallback. Only the device and its timings are scripted; the verifier is real."""
 
+import math
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ from tilewright.contracts.errors import UsageError
 from tilewright.contracts.model import Workload
 from tilewright.kernels import tune as tuner
 from tilewright.kernels.bench import bench
+from tilewright.kernels.pruning import shortlist
 from tilewright.kernels.tune import stored_rows, tune
 from tilewright.verifier import store
 from tilewright.verifier.survey import Trial
@@ -54,7 +56,7 @@ def scripted(monkeypatch):
     def install(times, spread=0.01, name="scripted card"):
         timed = []
 
-        def survey(path, contract, target, schedules, workloads):
+        def survey(path, contract, target, schedules, workloads, wanted):
             timed.extend(schedules)
             return [
                 Trial(
@@ -67,6 +69,7 @@ def scripted(monkeypatch):
                 )
                 for schedule in schedules
                 for each in workloads
+                if wanted(schedule, each)
             ]
 
         monkeypatch.setattr(tuner, "survey", survey)
@@ -127,6 +130,23 @@ def test_a_search_cut_short_or_a_damaged_result_is_run_again(kernel, scripted, m
     (file,) = (store.home() / "tuning").rglob("*.json")
     file.write_text("{")
     assert tuned(kernel).choices[0].origin == "measured"
+
+
+@pytest.mark.sweep
+def test_the_estimate_spares_the_device_the_hopeless_schedules(kernel, scripted):
+    widths = [2, 4, 8, 16, 32, 64, 96, 128, 160, 192, 224, 256]
+    kernel.write_text(KERNEL.replace("[128, 256, 512]", str(widths)).replace('"max": 8', '"max": 8192'))
+    timed, tall = scripted(dict.fromkeys(widths, 10)), [Workload(name="tall", dims={"M": 8192, "N": 512})]
+    (choice,) = tune(kernel, "swiglu", TARGET, workloads=tall).choices
+    assert set(widths) - {each.get("width", 128) for each in timed} == {2, 4, 8}
+    assert (choice.result.tried, choice.result.pruned) == (9, 3)
+    assert tune(kernel, "swiglu", TARGET, workloads=tall, exhaustive=True).choices[0].result.tried == 12
+
+
+def test_a_shortlist_keeps_ties_and_the_unknown():
+    assert shortlist([30.0, None, 10.0, math.inf, 10.1, 20.0], least=1) == [2, 4, 1]
+    assert shortlist([math.inf, None]) == [1]
+    assert len(shortlist([10.0] * 30)) == 30
 
 
 def test_bad_requests_are_usage_errors(kernel):

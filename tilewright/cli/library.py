@@ -64,6 +64,9 @@ def tune(
     target: options.TargetName = None,
     shape: options.Shapes = None,
     budget: Annotated[float | None, typer.Option(help="Seconds after which no further schedule is started.")] = None,
+    exhaustive: Annotated[
+        bool, typer.Option("--exhaustive", help="Time every schedule, whatever its estimate.")
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Search a kernel's SPACE on this machine's GPU, and store the fastest verified schedule for each workload."""
@@ -77,7 +80,13 @@ def tune(
     workloads = parse_workloads(shape, operator)
     with progress(f"tune {operator.name}") as say:
         tuning = tune(
-            kernel or find(operator, chip), operator, chip, workloads=workloads, budget_seconds=budget, progress=say
+            kernel or find(operator, chip),
+            operator,
+            chip,
+            workloads=workloads,
+            budget_seconds=budget,
+            exhaustive=exhaustive,
+            progress=say,
         )
     if as_json:
         show_json(tuning)
