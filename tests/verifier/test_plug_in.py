@@ -77,10 +77,7 @@ def test_its_kernel_is_swept_and_shown(site):
     (verdict,) = tilewright(site, "kernels", "sweep", "swiglu", "--target", "acme:a1")
     targets = {row["name"]: row for row in tilewright(site, "targets", "--target", "acme")}
 
-    assert (verdict["status"], verdict["evidence"], verdict["stages"]["compile"]) == (
-        "accepted",
-        "simulated",
-        "skipped",
-    )
+    assert (verdict["status"], verdict["evidence"]) == ("accepted", "simulated")
+    assert verdict["stages"]["compile"] == "skipped"
     assert targets["acme:a1"]["operators"]["swiglu"]["state"] == "accepted"
     assert [each["evidence"] for each in targets.values()] == ["simulated", "none", "none"]
