@@ -39,6 +39,7 @@ TARGETS = (
         threads_per_block=1,
         warp=1,
         grid=(2**31 - 1,) * 3,
+        simulator_checked_on="an x86-64 processor",
         sources=("Limits: TileLang 0.1.16, src/cpu/codegen/codegen_c.cc; half of the usual limit on the stack.",),
     ),
 )
