@@ -213,7 +213,7 @@ class Tools:
             "nor the domain to get there. Then call `export_kernel`, and report the evidence that was reached."
         )
         examples = [f"# The library's `{each.contract}`\n\n````python\n{each.source}````" for each in nearest.kernels]
-        return "\n\n".join([task, found.page, lookups.guide(), *examples])
+        return "\n\n".join([task, found.page, lookups.guide(_target(target)), *examples])
 
     def _kernel_or_none(self, source: str | None, path: str | None) -> str | None:
         return None if source is None and path is None else str(self._project.kernel(source, path))
