@@ -92,7 +92,9 @@ def _draft(file: Path, root: Path, declared: list[Declared]) -> Draft:
     tensors = [next((given for given in declared if given.name == each.name), each) for each in tensors]
     for rule in definition.constraints:
         if strangers := set(formula.names(rule)) - set(definition.axes):
-            raise UsageError(f"`{rule}` ties the values of {min(strangers)} to a size. Write its contract by hand.")
+            raise UsageError(
+                f"Its constraint `{rule}` is about the tensor {min(strangers)}. Write its contract by hand."
+            )
     if loose := next((each for each in tensors if not (each.is_float or each.low or each.dtype == "bool")), None):
         raise UsageError(f"Valid values of `{loose.name}` are not stated. Give them, as in --input '{loose} in 0..N'.")
     fixed = {name: axis.value for name, axis in definition.axes.items() if axis.type == "const"}
