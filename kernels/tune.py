@@ -19,6 +19,7 @@ from tilewright.contracts.targets import Target, load_target
 from tilewright.kernels.export import Row
 from tilewright.kernels.pruning import LEAST_KEPT, shortlist
 from tilewright.kernels.tuned import Result, Shelf, shape_key
+from tilewright.verifier.backends import backend_for
 from tilewright.verifier.devices import local_device
 from tilewright.verifier.pipeline import verify
 from tilewright.verifier.survey import Declarations, Trial, declarations, estimates, survey
@@ -128,6 +129,10 @@ def stored_rows(path: Path | str, contract: Contract | str, target: Target | str
 
 
 def device_for(target: Target) -> str | None:
+    if target.torch_device == "cpu":
+        from tilewright.verifier.device import hardware  # It imports PyTorch.
+
+        return None if backend_for(target).missing_device() else hardware.name("cpu")
     device = local_device()
     return device.name if device and device.target == target.name else None
 
