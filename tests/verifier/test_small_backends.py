@@ -1,23 +1,29 @@
 """The CPU, WebGPU and Metal: their own faults, and the real run held against the simulator."""
 
 import pkgutil
+import re
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import pytest
 import torch
+from typer.testing import CliRunner
 
 from tilewright import load_contract, verify
+from tilewright.agent.guide import GUIDES
+from tilewright.cli import app
 from tilewright.contracts.domain import Domain, parse_case
 from tilewright.contracts.inputs import make_inputs
 from tilewright.contracts.targets import load_target
 from tilewright.kernels import library
-from tilewright.verifier.backends import backend_for
+from tilewright.verifier.backends import backend_for, metal_runtime
 from tilewright.verifier.candidate import KernelFile
 from tilewright.verifier.examination import examine
 from tilewright.verifier.ir.nodes import Parallel
 from tilewright.verifier.ir.walk import find
 from tilewright.verifier.record import EFFORTS, Record
 from tilewright.verifier.report import as_text
+from tilewright.verifier.sandbox import Result, submit
 from tilewright.verifier.simulation import output_bits
 
 sweep = pytest.mark.sweep
@@ -216,3 +222,35 @@ def test_a_loop_that_mesa_cuts_short_is_not_blamed_on_the_kernel(tmp_path):
 
     assert short is None
     assert "65535 turns" in long
+
+
+@sweep
+@pytest.mark.parametrize("target", ["cpu", "webgpu", "metal"])
+def test_the_guides_example_meets_a_users_own_contract(tmp_path, target):
+    (function := tmp_path / "shift.py").write_text("def shift(x):\n    return x - x.amax(-1, keepdim=True)\n")
+    command = ["contracts", "new", f"{function}:shift", "--input", "x[M,N]", "--out", str(tmp_path / "contract.py")]
+    assert CliRunner().invoke(app, command).exit_code == 0
+    (kernel := tmp_path / "kernel.py").write_text(
+        (GUIDES / f"{target}.md").read_text().split("```")[1].removeprefix("python")
+    )
+    verdict = verify(kernel, tmp_path / "contract.py", target)
+
+    assert verdict.status == "accepted", as_text(verdict)
+    assert verdict.domain["dtype"] == ["float16", "bfloat16" if target == "metal" else "float32"]
+
+
+def test_metal_kernels_get_their_tensors_sizes_and_threads(tmp_path, monkeypatch):
+    """With a stand-in for PyTorch's Metal compiler, since no Mac is at hand."""
+    with examined(library.find("rms_norm", "metal"), "rms_norm", "metal") as examination:
+        program = examination.program(parse_case("M=5,N=70", examination.contract))
+        reply = submit(examination.builds.backend.job(program, False, False)).result().value
+        built = examination.builds.backend.artifact(program, Result("returned", reply | {"code": ""}))
+    (file := tmp_path / "package").write_bytes(built.library)
+    monkeypatch.setattr(torch.mps, "compile_shader", lambda source: shaders)
+    shaders, x, weight, y = Mock(), torch.empty(5, 70), torch.empty(70), torch.empty(5, 70)
+    metal_runtime.load(str(file))(x, weight, y)
+
+    (*tensors, sizes), launch = shaders.rms_norm_kernel.call_args
+    bound = re.findall(r"(\w+) \[\[ buffer", built.source)
+    assert [*map(id, tensors)] == [id({"x": x, "weight": weight, "y": y}[name]) for name in bound[:3]]
+    assert (sizes.view(torch.int32).tolist(), launch) == ([5, 0], {"threads": [1280, 1, 1], "group_size": [256, 1, 1]})
