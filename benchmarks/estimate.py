@@ -30,6 +30,8 @@ from tilewright.verifier.survey import declarations, survey
 
 # A group says something about ranking if it has this many schedules, and their times differ by this factor.
 LEAST_GROUP, LEAST_RANGE = 3, 1.1
+# These are the hardware's own rates. Fitting them would suit the times, and blame the wrong limit.
+NOT_FITTED = ("special_instruction", "cache_pass", "cache_byte", "warpgroup_matrix_share")
 
 
 @dataclass
@@ -43,13 +45,13 @@ class Timed:
         return self.analysis.microseconds(costs) if self.analysis and not self.analysis.guessed else None
 
 
-def record(names: list[str], target: Target, most: int) -> list[dict[str, object]]:
+def record(names: list[str], target: Target, most: int, workloads: int | None) -> list[dict[str, object]]:
     rows = []
     for contract in map(load_contract, names):
         space = declarations(path := library.find(contract, target)).space
         every = [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
         drawn = random.Random(0).sample(every, min(most, len(every)))
-        for trial in survey(path, contract, target, drawn, contract.workloads):
+        for trial in survey(path, contract, target, drawn, contract.workloads[:workloads]):
             if trial.time and not trial.finding:
                 where = {"contract": contract.name, "file": str(path), "workload": trial.workload}
                 rows.append(where | {"schedule": trial.schedule, "microseconds": trial.time.microseconds})
@@ -120,7 +122,7 @@ def fit(timed: list[Timed], start: Costs, sweeps: int = 6) -> Costs:
         return sum(np.abs(each).sum() + 2 * np.abs(each - each.mean()).sum() for each in errors) + drift
 
     best, least = start, loss(start)
-    for sweep, name in itertools.product(range(sweeps), asdict(start)):
+    for sweep, name in itertools.product(range(sweeps), [each for each in asdict(start) if each not in NOT_FITTED]):
         for step in (1 + 0.5 / (sweep + 1), 1 / (1 + 0.5 / (sweep + 1))):
             value = float(f"{getattr(best, name) * step:.3g}")
             tried = replace(best, **{name: min(value, 1) if name.endswith("share") else value})
@@ -137,11 +139,12 @@ def main() -> None:
     parser.add_argument("contracts", nargs="*")
     parser.add_argument("--target", default="cuda:sm_90a")
     parser.add_argument("--schedules", type=int, default=24, help="How many to draw from each kernel's SPACE.")
+    parser.add_argument("--workloads", type=int, help="Time only so many of each contract's workloads.")
     parser.add_argument("--bandwidth", type=float, help="The card's GB/s, if it is not the target's usual one.")
     asked = parser.parse_args()
     target = load_target(asked.target)
     if asked.action == "record":
-        if not (rows := record(asked.contracts, target, asked.schedules)):
+        if not (rows := record(asked.contracts, target, asked.schedules, asked.workloads)):
             parser.error(f"Nothing was timed. Name contracts, on a machine with a {target.name} device.")
         write_atomically(asked.times, json.dumps({"format": 1, "times": rows}, indent=1))
         return

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 LEAST_KEPT, SHARE_KEPT = 8, 1 / 3
 # The model cannot tell schedules apart by less than this.
-_TIE = 1.03
+_TIE = 1.1
 
 
 def shortlist(estimates: Sequence[float | None], least: int = LEAST_KEPT) -> list[int]:

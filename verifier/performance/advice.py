@@ -23,6 +23,9 @@ from tilewright.verifier.verdict import Advice, Resources
 # Less than this share of a launch's traffic is not worth a remark, nor is a limit below this share of the worst.
 _NOTABLE, _NEAR_THE_LIMIT = 0.1, 0.5
 _LEAST_TILE, _FEW_WARPS, _FEW_ROWS = 32, 8, 16
+_FEW_SPILLED_BYTES = 16
+# These rest on how often loops run.
+_NEED_COUNTS = ("idle-last-wave", "low-occupancy", "exposed-latency", "repeated-traffic", "arithmetic")
 
 # A code, where it applies, and the facts for its words.
 Remark = tuple[str, Place | None, Mapping[str, object]]
@@ -115,7 +118,7 @@ def _tiles(it: Subject) -> Iterator[Remark]:
 def _spills(it: Subject) -> Iterator[Remark]:
     spilled, largest = it.resources.spill_bytes, it.fragments[:1]
     # Without the compiler's report, only an excess well beyond the guess's error counts.
-    if spilled or (spilled is None and it.estimate.spilled_registers > 64):
+    if (spilled or 0) > _FEW_SPILLED_BYTES or (spilled is None and it.estimate.spilled_registers > 64):
         guess = f"has {it.estimate.work.live_bytes} bytes of arrays, more than its registers hold"
         what = f"spills {spilled} bytes to memory" if spilled else guess
         which = f", starting with `{largest[0].name}`" if largest else ""
@@ -196,12 +199,14 @@ _RULES = (_tiles, _spills, _grid, _waiting, _accesses, _repeated_traffic, _arith
 
 def advise(contract: Contract, shape: Shape, analysis: Analysis, path: str | None) -> list[Advice]:
     """The longest launch's first, in the order of `REMARKS`. A line is given only if it is in the file at `path`."""
-    estimates, whole, found = analysis.estimates(), analysis.microseconds() or 0, []
+    estimates, found = analysis.estimates(), []
+    whole = 0 if analysis.guessed else analysis.microseconds() or 0
     matrix = any(each.work.warp_matrix_flops + each.work.warpgroup_matrix_flops for each in estimates)
     for number, estimate in sorted(enumerate(estimates), key=lambda entry: -(entry[1].microseconds or 0)):
         launch, resources, _ = analysis.launches[number]
         subject = Subject(contract, shape, analysis.program.target, launch, resources, estimate, matrix)
         remarks = [remark for rule in _RULES for remark in rule(subject)]
+        remarks = [remark for remark in remarks if not (estimate.work.guessed and remark[0] in _NEED_COUNTS)]
         for code, place, facts in sorted(remarks, key=lambda remark: list(REMARKS).index(remark[0])):
             if code in CODES or (estimate.microseconds or 0) >= _NOTABLE * whole:
                 (words, card), line = REMARKS[code], place.line if place and place.file == path else None

@@ -347,7 +347,6 @@ class _Walker:
             return
         size = self.weight.sum() / SAMPLES * width
         self.work.traffic.append(Traffic(memory, writes, self.place, width, size / width, size, size, ahead=True))
-        self.work.cache_passes += size / LINE_BYTES
         if not writes:
             self.note_read(size, ahead=True)
 

@@ -14,25 +14,25 @@ _MOST_BLOCKS, _MOST_REGISTERS, _REGISTERS_BESIDE_ARRAYS, _MOST_STAGES = 32, 255,
 
 @dataclass(frozen=True)
 class Costs:
-    """In nanoseconds of one core, or as shares of the data sheet. Fitted on an H100, and used for every card."""
+    """In nanoseconds of one core, or as shares of the data sheet. Fitted on an H200, and used for every card."""
 
-    launch: float = 2500
-    block: float = 150
-    instruction: float = 0.16
-    instruction_of_one_warp: float = 1.5
-    special_instruction: float = 1.1
+    launch: float = 3900
+    block: float = 151
+    instruction: float = 0.0869
+    instruction_of_one_warp: float = 0.478
+    special_instruction: float = 1.15
     cache_pass: float = 0.57
-    cache_byte: float = 0.022
+    cache_byte: float = 0.008
     atomic_sector: float = 2.0
-    round_trip: float = 450
-    barrier: float = 25
-    memory_share: float = 0.88
-    warpgroup_matrix_share: float = 0.8
-    warp_matrix_share: float = 0.55
+    round_trip: float = 151
+    barrier: float = 29.8
+    memory_share: float = 0.943
+    warpgroup_matrix_share: float = 0.9
+    warp_matrix_share: float = 0.59
     # How much slower a block is for each register that it spills.
-    spill: float = 0.01
+    spill: float = 0.00586
     # Limits overlap: their times combine as a vector's parts do in this norm.
-    overlap: float = 3
+    overlap: float = 4
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,11 @@ def estimate_launch(work: BlockWork, resources: Resources, target: Target, stage
         return LaunchEstimate(work, registers, spilled, room, {}, None)
     if not stages and work.asynchronous_bytes:
         stages = min(int(resources.shared_bytes * work.asynchronous_trips / work.asynchronous_bytes), _MOST_STAGES)
-    limits = _limits(work, target, target.peak, max(min(room.values()), 1), max(stages, 1), costs)
+    blocks, resident = math.ceil(work.blocks / target.peak.cores), max(min(room.values()), 1)
+    limits = _limits(work, target, target.peak, resident, max(stages, 1), costs)
     busy = sum(time**costs.overlap for time in limits.values()) ** (1 / costs.overlap) * (1 + costs.spill * spilled)
+    # A block's own products are part of how long it lives, but they are not waiting.
+    limits["latency"] -= limits["tensor cores"] / blocks * math.ceil(blocks / resident) if blocks else 0
     limits = {name: float(time) / 1e3 for name, time in (limits | {"launching": costs.launch}).items()}
     return LaunchEstimate(work, registers, spilled, room, limits, float(busy + costs.launch) / 1e3)
 
