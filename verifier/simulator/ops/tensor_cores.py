@@ -185,11 +185,12 @@ def _operand_bytes(length: int, depth: int, size: int, k_major: bool, span: int,
     return along * size // span * across + along * size % span + k // 8 * down + k % 8 * span
 
 
-def _operand(frame: Frame, group: int, where: tuple[Any, Any], dtype: str, *shape: Any) -> Address:
+def _operand(frame: Frame, where: tuple[Any, Any], dtype: str, *shape: Any) -> Address:
     """One warpgroup's view of a shared operand, as (length, depth) on the last two axes."""
     descriptor, size = frame.env[where[0]], numbers.bits(dtype) // 8
     start = ranked(descriptor.start.bits) // 8 + ranked(frame.evaluate(where[1])) * 16
-    start = start[:, group * _WARPGROUP, None] if start.shape[THREAD] > 1 else start
+    if start.shape[THREAD] > 1:  # The group's other warps may be another role, whose registers are not this far yet.
+        start = start[:, np.flatnonzero(frame.threads())[0], None]
     offsets = _operand_bytes(*shape[:2], size, bool(shape[2]), descriptor.span, descriptor.leading, descriptor.stride)
     with frame.under(frame.any_thread()):
         return offset_from(
@@ -212,9 +213,9 @@ def _wgmma(frame: Frame, call: Call) -> None:
         warps = slice(4 * group, 4 * group + 4)
         with frame.under(simplest(everyone & members)):
             c = _registers(frame, args[7:9], columns // 2, c_type)
-            sources = [_operand(frame, group, tuple(args[5:7]), b_type, columns, depth, b_k_major.value)]
+            sources = [_operand(frame, tuple(args[5:7]), b_type, columns, depth, b_k_major.value)]
             if from_shared:
-                sources.append(_operand(frame, group, tuple(args[3:5]), a_type, 64, depth, a_k_major.value))
+                sources.append(_operand(frame, tuple(args[3:5]), a_type, 64, depth, a_k_major.value))
             with frame.under(frame.any_thread(), int(np.flatnonzero(frame.threads())[0])):
                 b, *tiles = (load(frame, source) for source in sources)
                 reading = Pending(frame, None, tuple(source.access(frame.mask) for source in sources))
