@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from tilelang import tvm
 from tilelang.autotuner.tuner import AutoTuneImpl
+from tilelang.backend.target import determine_target
 from tilelang.jit import JITImpl, JITKernel, compile
 
 from tilewright.contracts.errors import UsageError
@@ -61,18 +62,21 @@ def simulate(
     session.addresses.update({each.untyped_storage().data_ptr(): each.untyped_storage() for each in reachable})
     if isinstance(kernel, tvm.tirx.PrimFunc):
         with simulating(session):
-            return Simulated(session, compile(kernel, out_idx, target="cuda").adapter)
+            return Simulated(session, compile(kernel, out_idx, target=session.tilelang_target).adapter)
     if out_idx is not None:
         raise UsageError("`out_idx` is for a PrimFunc. This kernel already says which its outputs are.")
     if isinstance(kernel, JITKernel):
-        arch = tvm.target.Target({"kind": "cuda", "arch": session.target.arch})
+        arch = determine_target(
+            session.target.tilelang if session.on_npu else {"kind": "cuda", "arch": session.target.arch}, True
+        )
         return Simulated(session, Kernel(session, kernel.prim_func, kernel.out_idx, arch, dict(kernel.pass_configs)))
     # Copies have caches of their own, so that the original never hands out a simulated kernel.
     if isinstance(kernel, JITImpl):
-        return Simulated(session, dataclasses.replace(kernel, target="cuda"))
+        return Simulated(session, dataclasses.replace(kernel, target=session.tilelang_target))
     if isinstance(kernel, AutoTuneImpl):
         return Simulated(
-            session, dataclasses.replace(kernel, jit_impl=dataclasses.replace(kernel.jit_impl, target="cuda"))
+            session,
+            dataclasses.replace(kernel, jit_impl=dataclasses.replace(kernel.jit_impl, target=session.tilelang_target)),
         )
     raise UsageError(
         f"Cannot simulate a {type(kernel).__name__}. Pass a PrimFunc, a jit function or a compiled kernel."

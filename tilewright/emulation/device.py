@@ -60,7 +60,7 @@ def always(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
-class _Finished:
+class Finished:
     """A stream or an event. Every launch is over when its call returns, so there is never anything to wait for."""
 
     cuda_stream = 0
@@ -68,7 +68,7 @@ class _Finished:
     __init__ = record = wait = synchronize = wait_event = wait_stream = __exit__ = always(None)
     query = always(True)
 
-    def __enter__(self) -> "_Finished":
+    def __enter__(self) -> "Finished":
         return self
 
     def record_event(self, event: Any = None) -> Any:
@@ -84,14 +84,14 @@ class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
 
 
 def torch_patches(session: Session, mode: Redirect) -> list[Patch]:
-    card, run_backward, from_numpy = properties(session.target), torch.autograd._engine_run_backward, torch.from_numpy
+    card, run_backward, from_numpy = properties(session.gpu), torch.autograd._engine_run_backward, torch.from_numpy
 
-    class Event(_Finished):
+    class Event(Finished):
         def elapsed_time(self, end: Any) -> float:
             session.note(NOT_TIMED)
             return math.nan
 
-    class Profile(_Finished):
+    class Profile(Finished):
         """Records nothing."""
 
         start = stop = step = export_chrome_trace = always(None)
@@ -109,7 +109,7 @@ def torch_patches(session: Session, mode: Redirect) -> list[Patch]:
 
     answers = dict.fromkeys(_DO_NOTHING.split()) | dict.fromkeys(_NO_MEMORY.split(), 0)
     answers |= {
-        "is_available": True,
+        "is_available": not session.on_npu,
         "is_bf16_supported": "bfloat16" in session.target.dtypes,
         "is_current_stream_capturing": False,
         "device_count": 1,
@@ -119,8 +119,8 @@ def torch_patches(session: Session, mode: Redirect) -> list[Patch]:
         "get_device_properties": card,
         "get_rng_state": torch.empty(0, dtype=torch.uint8),
         "mem_get_info": (_MEMORY_BYTES, _MEMORY_BYTES),
-        "current_stream": _Finished(),
-        "default_stream": _Finished(),
+        "current_stream": Finished(),
+        "default_stream": Finished(),
         "stream": nullcontext(),
     }
     marks = "range_push", "range_pop", "range_start", "range_end", "mark"
@@ -128,7 +128,7 @@ def torch_patches(session: Session, mode: Redirect) -> list[Patch]:
         *((torch.cuda, name, always(value)) for name, value in answers.items()),
         *((torch.cuda.nvtx, name, always(0)) for name in marks),
         *((torch.cuda.profiler, name, always(None)) for name in ("start", "stop")),
-        *((torch.cuda, name, _Finished) for name in ("Stream", "device", "device_of")),
+        *((torch.cuda, name, Finished) for name in ("Stream", "device", "device_of")),
         (torch.cuda, "Event", Event),
         (torch.profiler, "profile", Profile),
         (torch, "Generator", _AnyGenerator("Generator", (torch._C.Generator,), {})),

@@ -20,10 +20,12 @@ from tilewright.emulation.comparison import first_difference, rearranged_tensors
 from tilewright.emulation.fragments import fit_to_loops
 from tilewright.emulation.lowering import Lowered, lower
 from tilewright.emulation.session import Session, described
+from tilewright.verifier.backends import backend_for
 from tilewright.verifier.findings import Fault
-from tilewright.verifier.ir.nodes import Buffer, Call, Function, Launch, Var
+from tilewright.verifier.ir.nodes import Buffer, Call, Function, Launch, Section, Var
 from tilewright.verifier.ir.reader import read
 from tilewright.verifier.ir.walk import find
+from tilewright.verifier.program import Program
 from tilewright.verifier.simulator.memory import UNWRITTEN
 from tilewright.verifier.simulator.run import execute, facts_of, first_garbage, host_frame, unknown_construct
 from tilewright.verifier.static import patterns
@@ -53,13 +55,14 @@ class Kernel:
     @cached_property
     def function(self) -> Function:
         function = read(tvm.ir.save_json(self.prim_func))
+        function = self._on_ascend(function) if self.session.on_npu else function
         if gap := unknown_construct(function):
             gap.message += " Register a model with tilewright.extern." if "C function" in gap.message else ""
             raise gap
         self._undersized = fit_to_loops(function)
         for call in find(function, Call):
             primitive = by_operation().get(call.op)
-            if primitive and f"cuda:{self.target.attrs['arch']}" in set(TARGETS) - set(primitive.targets):
+            if primitive and self._target_name in set(TARGETS) - set(primitive.targets):
                 self.session.note(f"{primitive.name} was simulated, but runs only on {', '.join(primitive.targets)}.")
         for name in rearranged_tensors(function):
             self.session.note(f"`{name}` is simulated as row-major. On a GPU, its annotated layout reorders it.")
@@ -67,6 +70,26 @@ class Kernel:
             where = f" at {hint.place.file}:{hint.place.line}" if hint.place else ""
             self.session.note(f"The source is simulated in its own order, not that of the warp schedule{where}.")
         return function
+
+    @property
+    def _target_name(self) -> str:
+        if self.session.on_npu:
+            return "pto" if "pto" in self.target.keys else "ascend"
+        return f"cuda:{self.target.attrs['arch']}"
+
+    def _on_ascend(self, traced: Function) -> Function:
+        needs_flags = any(
+            len(launch.body) > 1 or not isinstance(launch.body[0], Section) for launch in find(traced, Launch)
+        )
+        if needs_flags and not self.options.get("tl.enable_auto_schedule", True):
+            raise Fault("unsupported", "A kernel that is synchronised by hand is not modelled.", traced.place)
+        backend = backend_for(TARGETS[self._target_name])
+        program = Program(backend.as_traced(traced), "", self.options, {}, backend.target)
+        backend.check(program)
+        self.session.note("The Ascend simulator follows TileLang's source and CANN's reference. It has met no NPU.")
+        for each in backend.suspicions(program)[:1]:
+            self.session.note(f"Suspected, and not settled: {described(each)}")
+        return program.function
 
     @cached_property
     def name(self) -> str:
@@ -123,7 +146,7 @@ class Kernel:
         session = self.session
         seconds = max(budget * SECONDS_PER_UNIT, LEAST_SECONDS)
         run = BudgetedRun(function, seconds, guards=not self.options.get("tl.disable_safe_memory_legalize"))
-        run.follows_signals = True
+        run.follows_signals, run.has_tf32 = not session.on_npu, session.target.has_tf32
         run.memory_at = partial(memory.at_address, session.addresses)
         if said is not None:
             run.say = partial(_say, said)
@@ -208,6 +231,8 @@ class Kernel:
             raise Fault(blamed.code, message, blamed.place or self.function.place, **fault.element)
 
     def _compiled_function(self) -> Function:
+        if self.session.on_npu:
+            raise Fault("unsupported", "The simulator does not run Ascend's lowered code.")
         try:
             lowered = self.lowered
         except Exception as error:

@@ -73,6 +73,19 @@ class Session:
         if not self.budget > 0:
             raise UsageError(f"The budget must be above 0, not {self.budget}. The default is {DEFAULT_BUDGET:g}.")
 
+    @property
+    def on_npu(self) -> bool:
+        return self.target.torch_device == "npu"
+
+    @property
+    def gpu(self) -> Target:
+        """What questions about the GPU are answered from. An NPU's tensors pass for those of the default one."""
+        return load_target(DEFAULT_TARGET) if self.on_npu else self.target
+
+    @property
+    def tilelang_target(self) -> Any:
+        return self.target.tilelang if self.on_npu else "cuda"
+
     def stop(self, fault: Fault) -> SimulationError | NotSimulated:
         """Records a fault, and returns the exception to raise for it."""
         self.stops.append(NotSimulated(described(fault)) if fault.severity == "gap" else SimulationError(fault))

@@ -17,6 +17,7 @@ from tilelang.jit.kernel import JITKernel
 
 from tilewright.emulation.device import NOT_TIMED, Patch, always, properties, torch_patches
 from tilewright.emulation.kernel import Kernel
+from tilewright.emulation.npu import npu_present
 from tilewright.emulation.session import Session
 from tilewright.emulation.tensors import Redirect
 from tilewright.emulation.triton_stand_in import triton_patches
@@ -38,6 +39,8 @@ def simulating(session: Session) -> Iterator[None]:
         patches = [*_compiler(session), *_queries(session), *_timers(session), *torch_patches(session, mode)]
         for owner, name, value in patches:
             stack.enter_context(patch.object(owner, name, value, create=True))
+        if session.on_npu:
+            stack.enter_context(npu_present())
         stack.enter_context(mode)
         yield
 
@@ -45,17 +48,20 @@ def simulating(session: Session) -> Iterator[None]:
 def _compiler(session: Session) -> list[Patch]:
     jit = sys.modules["tilelang.jit"]
     real_cached, real_adapter = jit.cached, JITKernel._compile_and_create_adapter
+    simulated = "ascend" if session.on_npu else "cuda"
 
     def cached(func: Any, out_idx: Any, *, target: Any, execution_backend: Any, **options: Any) -> Any:
         """Passes TileLang's disk cache by, in both directions. Kernels for other targets are left to TileLang."""
-        target = tilelang.backend.target.determine_target(target or tilelang.env.get_default_target(), True)
-        if target.kind.name != "cuda":
+        target = target or tilelang.env.get_default_target()
+        target = session.tilelang_target if session.on_npu and target == "auto" else target
+        target = tilelang.backend.target.determine_target(target, True)
+        if target.kind.name != simulated:
             session.note(f"A kernel for the target `{target.kind.name}` was left to TileLang, and not simulated.")
             return real_cached(func, out_idx, target=target, execution_backend=execution_backend, **options)
         return JITKernel(func, out_idx, target=target, **options)
 
     def adapter(self: Any, func: Any, out_idx: Any) -> Any:
-        if self.target.kind.name != "cuda":
+        if self.target.kind.name != simulated:
             return real_adapter(self, func, out_idx)
         return Kernel(session, func, out_idx, self.target, dict(self.pass_configs or {}))
 
@@ -104,7 +110,7 @@ def _first_configuration(session: Session, autotuner: Any) -> Any:
 
 
 def _queries(session: Session) -> list[Patch]:
-    card, names, device = properties(session.target), cuda_driver.cudaDeviceAttrNames, type(tvm.cuda(0))
+    card, names, device = properties(session.gpu), cuda_driver.cudaDeviceAttrNames, type(tvm.cuda(0))
     attributes = {
         names.cudaDevAttrMaxThreadsPerBlock: card.max_threads_per_block,
         names.cudaDevAttrMaxRegistersPerBlock: card.regs_per_multiprocessor,
@@ -123,7 +129,7 @@ def _queries(session: Session) -> list[Patch]:
         return property(lambda self: answers[name] if self.type == "cuda" else real.__get__(self))
 
     return [
-        (sys.modules["tilelang.cuda.target"], "check_cuda_availability", always(True)),
+        (sys.modules["tilelang.cuda.target"], "check_cuda_availability", always(not session.on_npu)),
         (sys.modules["tilelang.utils.device"], "IS_CUDA", True),
         (cuda_driver, "get_device_attribute", lambda attr, device_id=0: attributes.get(attr)),
         *((device, name, answer(name)) for name in answers),

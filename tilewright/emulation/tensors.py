@@ -33,8 +33,17 @@ _NORMS = frozenset({"norm", "linalg_norm", "linalg_vector_norm"})
 _VERDICTS = frozenset({"allclose", "isclose", "equal", "item", "__float__", "lt", "le", "__lt__", "__le__"})
 
 
+class _Npu(str):
+    """Stands for `torch.device("npu:0")`, which PyTorch cannot make without its plug-in."""
+
+    type, index = "npu", 0  # type: ignore[assignment]
+
+
+_NPU = _Npu("npu:0")
+
+
 def is_cuda(device: Any) -> bool:
-    return type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith("cuda"))
+    return type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith(("cuda", "npu")))
 
 
 def _tensors(values: Any) -> Iterator[torch.Tensor]:
@@ -97,15 +106,16 @@ class Redirect(TorchFunctionMode):
             query = _QUERIES.get(func.__self__.__name__ if name == "__get__" else name)
             # PyTorch's own Python must see the truth, or it would reach for a driver.
             if query and args[0].is_cpu and not _asked_by_torch():
-                return query(_on_device(args[0]))
+                answer = query(_on_device(args[0]))
+                return _NPU if answer is _CUDA and self.session.on_npu else answer
             return func(*args, **kwargs)
         if name in ("pin_memory", "record_stream"):
             return args[0]
         if name == "data_ptr":
             storage = args[0].untyped_storage()
             self.session.addresses[storage.data_ptr()] = storage
-        if func is torch.device and args and type(args[0]) is int:
-            return _CUDA
+        if func is torch.device and args and (type(args[0]) is int or str(args[0]).startswith("npu")):
+            return _NPU if self.session.on_npu else _CUDA
         if name in ("_parse_to", "device"):
             return func(*args, **kwargs)
         inputs = list(_tensors((*args, *kwargs.values())))

@@ -15,7 +15,7 @@ from tilewright.emulation.session import Session
 def triton_patches(session: Session, do_bench: Callable[..., Any]) -> list[Patch]:
     if not find_spec("triton"):
         return []
-    triton, card = import_module("triton"), properties(session.target)
+    triton, card = import_module("triton"), properties(session.gpu)
     target = import_module("triton.backends.compiler").GPUTarget("cuda", 10 * card.major + card.minor, card.warp_size)
     limits = {"max_shared_mem": card.shared_memory_per_block_optin, "multiprocessor_count": card.multi_processor_count}
     driver = SimpleNamespace(

@@ -6,16 +6,17 @@ from dataclasses import replace
 from tilewright.verifier.backends.base import Artifact, Backend, Kernel
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Function, Launch, Section
-from tilewright.verifier.ir.walk import find
+from tilewright.verifier.ir.walk import calls, find
 from tilewright.verifier.program import Program
 from tilewright.verifier.sandbox import Result
 from tilewright.verifier.simulator.ascend.meaning import as_on_ascend
-from tilewright.verifier.simulator.ascend.names import SIMT, memory_named
+from tilewright.verifier.simulator.ascend.names import SCALED_GEMM, SIMT, memory_named
 from tilewright.verifier.simulator.ascend.sections import facts_of_section
-from tilewright.verifier.static import ascend, patterns
+from tilewright.verifier.static import ascend, ascend_simd, patterns
 from tilewright.verifier.verdict import Resources
 
 _SCHEDULER_OVERFLOW = re.compile(r'scope "([\w.]+)" capacity \d+ is insufficient for minimum buffer usage (\d+)')
+_SCALED_SLICE = re.compile(r"ascend_blockscaled_gemm_l1<\d+, \d+, \d+, (\d+)")
 
 
 class Ascend(Backend):
@@ -31,18 +32,21 @@ class Ascend(Backend):
     def check(self, program: Program) -> None:
         for launch in find(program.function, Launch):
             ascend.check_launch(launch, self.target)
+            self.check_simd(launch)
+
+    def check_simd(self, launch: Launch) -> None:
+        ascend_simd.check_lowering(launch)
 
     def suspicions(self, program: Program) -> list[Fault]:
         """A SimtVF goes through the passes that lay fragments out on CUDA, and shares their faults."""
         function = program.function
         if Ascend not in function.analyses:
-            functions = (
-                facts_of_section(function, launch, section)
-                for launch in find(function, Launch)
-                for section in find(launch, Section)
-                if section.kind == SIMT
-            )
-            function.analyses[Ascend] = [each for facts in functions for each in patterns.suspicions(facts.root, facts)]
+            found = function.analyses[Ascend] = []
+            for launch in find(function, Launch):
+                for section in (each for each in find(launch, Section) if each.kind == SIMT):
+                    facts = facts_of_section(function, launch, section)
+                    found += patterns.suspicions(facts.root, facts)
+                found += ascend_simd.unfenced(launch)
         return function.analyses[Ascend]
 
     def artifact(self, program: Program, result: Result) -> Artifact:
@@ -54,6 +58,12 @@ class Ascend(Backend):
                 fullest = max(launches, key=lambda launch: ascend.allocated(launch, memory))
                 ascend.check_capacity(fullest, self.target, memory, int(found[2]))
             raise
+        if depth := next((n for n in map(int, _SCALED_SLICE.findall(artifact.source)) if n % 64), None):
+            place = next(statement.place for statement, call in calls(program.function) if call.op == SCALED_GEMM)
+            message = (
+                f"TileLang takes this product's K in slices of {depth}, and its own template asserts multiples of "
+            )
+            raise Fault("compile-error", message + "64. Make the tile's K a power of two.", place)
         widest = (max(map(ascend.threads_of, find(launch, Section)), default=1) for launch in launches)
         counted = [each.model_copy(update={"threads": n}) for each, n in zip(artifact.launches, widest, strict=False)]
         return replace(artifact, launches=counted)

@@ -26,4 +26,8 @@ def _compile(lowered: lowering.Lowered) -> lowering.Reply:
     if not has_toolchain(lowered.payload):
         return {"no_toolchain": True}
     tilelang.disable_cache()
-    return lowered.compile_with_tilelang()
+    try:
+        return lowered.compile_with_tilelang()
+    except RuntimeError as error:
+        # TileLang puts the command before what the compiler said, and the whole source after it.
+        raise RuntimeError(str(error).rpartition("Compiler output:\n")[2].partition("\nSource:")[0]) from error

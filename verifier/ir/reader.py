@@ -124,7 +124,7 @@ class _Reader:
             case _ if kind in _OPERANDS:
                 options = self._hint(value(data["annotations"])) if "annotations" in data else {}
                 return ir.Call(kind, tuple(value(data[name]) for name in _OPERANDS[kind]), data["dtype"], options)
-            case "Layout" | "Fragment":
+            case "Layout" | "Fragment" | "AscendFractalLayout":
                 # The compiler pastes a layout's formula into its addresses, so the checks must see it too.
                 parts = tuple(value(data[name]) for name in ("forward_index", "forward_thread") if name in data)
                 return ir.Call("layout", parts, "handle")

@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 
 import tilewright
-from tilewright.verifier.sandbox.environment import search_path
+from tilewright.verifier.sandbox.environment import TOOLKIT_HOMES, search_path
 from tilewright.verifier.sandbox.model import Grant
 
 # Patterns below "/". Never all of /usr or /opt: containers often keep the user's project there.
@@ -23,7 +23,7 @@ _SYSTEM = (
 )
 _TOOLKITS = ("usr/local/cuda*", "opt/cuda*", "opt/nvidia", "opt/rocm*", "opt/amdgpu", "usr/local/Ascend", "opt/rh")
 _TOOLCHAIN_PARTS = ("bin", "sbin", "include", "lib", "lib64", "libexec", "nvvm", "targets", "*-linux-gnu")
-_COMPILERS = ("nvcc", "hipcc", "gcc", "g++", "cc", "c++", "clang", "clang++")
+_COMPILERS = ("nvcc", "hipcc", "bisheng", "ptoas", "gcc", "g++", "cc", "c++", "clang", "clang++")
 _DEVICE_READ = ("proc", "sys", "usr/local/nvidia", "usr/share/nvidia", "etc/nvidia", *_TOOLKITS)
 _DEVICE_WRITE = (
     *("dev/nvidia*", "dev/dxg", "proc/self/task"),  # the driver names its threads through /proc
@@ -114,7 +114,7 @@ def _installed_in(entry: Path) -> list[Path]:
 @functools.cache
 def _toolchain() -> list[Path]:
     compilers = [Path(found) for found in map(shutil.which, _COMPILERS) if found]
-    homes = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ROCM_HOME")]
+    homes = [os.environ.get(name) for name in TOOLKIT_HOMES]
     prefixes = {
         *map(Path, ("/", "/usr", "/usr/local", sys.prefix, sys.base_prefix, *filter(None, homes))),
         *(path.parent.parent for compiler in compilers for path in (compiler, compiler.resolve())),

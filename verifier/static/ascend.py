@@ -8,7 +8,7 @@ from tilewright.contracts.targets import Target
 from tilewright.contracts.targets.ascend import SIMT_CONTEXT_BYTES
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.effects import Touch, own_touches
-from tilewright.verifier.ir.nodes import Buffer, Call, Const, Launch, Parallel, Section, Statement, split_dtype
+from tilewright.verifier.ir.nodes import Buffer, Call, Const, Launch, Load, Parallel, Section, Statement, split_dtype
 from tilewright.verifier.ir.rewrite import bodies_of
 from tilewright.verifier.ir.walk import calls, find, is_const, own_nodes
 from tilewright.verifier.simulator import numbers
@@ -157,6 +157,11 @@ def _memories(site: Site, target: Target) -> Objections:
         by_engine = operation in (COPY, GEMM, SCALED_GEMM) or (memory, operation) == ("L1", "tl.tileop.fill")
         if memory in CUBE_MEMORIES and not by_engine:
             yield "unsupported", f"`{buffer.name}` is in {memory}, where only copies and products are modelled."
+        if find((*buffer.shape, *buffer.strides, buffer.offset), Load):
+            yield (
+                "unsupported",
+                f"The shape or the strides of `{buffer.name}` are read from memory, which is not modelled.",
+            )
         if memory == "SS":
             yield "unsupported", f"`{buffer.name}` is in the scalar storage that cores share, which is not modelled."
         is_foreign = site.function and buffer.data not in {each.data for each in site.function.buffers}
@@ -179,7 +184,8 @@ def _copies(site: Site, target: Target) -> Objections:
         if call.op == COPY and path not in PATHS:
             known = ", ".join("{} to {}".format(*each) for each in PATHS if "scales" not in each[1])
             yield "lowering-error", "No engine copies from {} to {}. ".format(*path) + f"These do: {known}."
-        if source != destination and not site.function and path[0] != "L0C":
+        into_fractals = path == ("UB", "L1") or "place 1" in call.options  # The compiler adds a VF for it.
+        if source != destination and not site.function and path[0] != "L0C" and not into_fractals:
             yield "lowering-error", f"A copy outside a VF cannot turn {source} into {destination}. Convert inside one."
 
 

@@ -1,14 +1,15 @@
 """The part of a buffer that an engine moves or multiplies. Its extents may differ from block to block."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from tilewright.verifier.ir.nodes import Load, Region
+from tilewright.verifier.ir.nodes import Call, Load, Region
 from tilewright.verifier.ir.walk import is_const
-from tilewright.verifier.simulator.addresses import Address, locate, pointer_to
+from tilewright.verifier.simulator.addresses import Address, locate, offset_from, pointer_of, pointer_to
 from tilewright.verifier.simulator.frame import Frame
 from tilewright.verifier.simulator.memory import Pointer
 from tilewright.verifier.simulator.values import VECTOR, Affine, Mask, both, first_where, ranked, simplest
@@ -54,8 +55,9 @@ def matrix_axes(region: Region) -> list[int]:
 class Box:
     """A region, and those of its axes that a value has as its last ones."""
 
-    def __init__(self, frame: Frame, region: Region, axes: Sequence[int]) -> None:
+    def __init__(self, frame: Frame, region: Region, axes: Sequence[int], layout: Call | None = None) -> None:
         self.frame, self.region, self.axes, self.name = frame, region, axes, region.buffer.name
+        self.layout = layout
         self.extents = [count_of(frame, region.extents[axis]) for axis in axes]
 
     def room(self) -> list[Any]:
@@ -70,7 +72,16 @@ class Box:
         positions: list[Any] = [0] * len(self.region.starts)
         for axis, position in zip(self.axes, lanes.positions, strict=True):
             positions[axis] = position
-        return locate(self.frame, self.region.buffer, self.region.starts, positions, clipped=True)
+        frame, region = self.frame, self.region
+        address = locate(frame, region.buffer, region.starts, positions, clipped=True)
+        if self.layout is None:
+            return address
+        names, place = self.layout.args
+        for name, start, position in zip(names, region.starts, positions, strict=True):
+            frame.env[name] = ranked(Affine.of(position).plus(frame.evaluate(start))).astype(np.int32)
+        with frame.under(both(frame.mask, address.inside)):
+            moved = offset_from(frame, pointer_of(frame, region.buffer), frame.evaluate(place), address.dtype)
+        return replace(moved, inside=both(moved.inside, address.inside))
 
     def start(self) -> Pointer:
         return pointer_to(self.frame, Load(self.region.buffer, self.region.starts, self.region.dtype))

@@ -4,13 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from tilewright.verifier.findings import Fault
-from tilewright.verifier.ir.nodes import Bind, Buffer, Call, Const, Function, Hint, Launch, Load, Section, Store, Var
+from tilewright.verifier.ir.nodes import Bind, Buffer, Call, Const, Function, Launch, Load, Section, Store, Var
 from tilewright.verifier.ir.rewrite import substituted
 from tilewright.verifier.ir.walk import find
-from tilewright.verifier.simulator.ascend import cores, versions
+from tilewright.verifier.simulator.ascend import cores, layouts, versions
 from tilewright.verifier.simulator.ascend.names import (
     COPY,
-    CUBE_MEMORIES,
     GEMM,
     SCALED_GEMM,
     SIMD,
@@ -20,7 +19,7 @@ from tilewright.verifier.simulator.ascend.names import (
     setting,
 )
 from tilewright.verifier.simulator.ascend.simd.registers import words_of
-from tilewright.verifier.simulator.ascend.transfers import PATHS
+from tilewright.verifier.simulator.run import unknown_construct
 
 # They steer the scheduler and the caches, or their effect is simulated.
 _HINTS = frozenset(
@@ -35,38 +34,23 @@ _PRODUCTS = {"tl.tileop.gemm": GEMM, "tl.tileop.gemm_blockscaled": SCALED_GEMM}
 _PLAIN_COPY = "tl.tileop.copy"
 
 
-def is_ascend(function: Function) -> bool:
-    """Whether it uses anything that only this dialect has."""
-    return bool(find(function, Section)) or any(call.op == COPY for call in find(function, Call))
-
-
 def as_on_ascend(function: Function) -> Function:
     for section in find(function, Section):
         if section.kind not in (SIMT, SIMD):
             message = "T.Cube and T.Vector, with flags set by hand, are not modelled. Leave the cores to the scheduler."
             raise Fault("unsupported", message, section.place)
-    body = substituted(function.body, lambda node: _launch(node) if isinstance(node, Launch) else node)
-    hints = tuple(hint for hint in map(_without_fractals, function.hints) if hint.key not in _HINTS)
+    if gap := unknown_construct(function):
+        raise gap
+    body = substituted(function.body, lambda node: _launch(node, function) if isinstance(node, Launch) else node)
+    hints = tuple(hint for hint in function.hints if hint.key not in _HINTS)
     return replace(function, body=body, hints=hints, analyses={})
 
 
-def _without_fractals(hint: Hint) -> Hint:
-    """Only engines reach the Cube core's memories, and they hide a tile's layout."""
-    if hint.key != "layout_map":
-        return hint
-    kept = {
-        key: layout
-        for key, layout in hint.value.items()
-        if not isinstance(key, Buffer) or memory_of(key) not in CUBE_MEMORIES
-    }
-    return replace(hint, value=kept)
-
-
-def _launch(launch: Launch) -> Launch:
+def _launch(launch: Launch, function: Function) -> Launch:
     launch = substituted(replace(launch, threads=()), _named)
     launch = substituted(launch, _in_section)
     launch = _with_pointers_as_names(_with_scales_marked(launch))
-    return cores.on_each_core(versions.with_versions(launch))
+    return cores.on_each_core(layouts.in_memory_order(versions.with_versions(launch, function.hints)))
 
 
 def _named(node: Any) -> Any:
@@ -77,7 +61,7 @@ def _named(node: Any) -> Any:
     if not isinstance(node, Call):
         return node
     if node.op in (COPY, _PLAIN_COPY):
-        by_engine = path_of(node) in PATHS or not set(path_of(node)) <= {"GM", "UB", "registers"}
+        by_engine = set(path_of(node)) == {"GM", "UB"} or not set(path_of(node)) <= {"GM", "UB", "registers"}
         return replace(node, op=COPY if by_engine else _PLAIN_COPY)
     return replace(node, op=_PRODUCTS[node.op]) if node.op in _PRODUCTS else node
 

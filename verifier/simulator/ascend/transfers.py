@@ -235,7 +235,7 @@ def _matrices(frame: Frame, call: Call) -> tuple[Box, Box]:
         raise frame.fault("lowering-error", "A copy to or from a Cube core's memory needs two axes on each side.")
     turned = [*axes[:-2], *axes[:-3:-1]] if setting(call, "transpose") else axes
     own = matrix_axes(target) if path_of(call)[0] == "L0C" else range(last - len(axes), last)
-    return Box(frame, source, turned), Box(frame, target, own)
+    return Box(frame, source, turned, call.options.get("place 0")), Box(frame, target, own, call.options.get("place 1"))
 
 
 def _require_fit(frame: Frame, inner: Box, outer: Box) -> None:
@@ -318,6 +318,9 @@ def _from_l0c(frame: Frame, call: Call) -> None:
     ):
         raise frame.fault("lowering-error", f"A copy from `{source.name}` must start at its first row and column.")
     cube.drain(frame, call, source)
+    if path_of(call)[1] == "UB" and target.layout:
+        _move(frame, source, target, target.extents, _ON_CHIP)
+        return
     if path_of(call)[1] == "UB":
         require_aligned(frame, target.start(), BLOCK_BITS, "A copy from L0C")
         if anywhere(
@@ -335,7 +338,7 @@ def _from_l0c(frame: Frame, call: Call) -> None:
         _move(frame, source, target, counts, why)
 
 
-def _from_ub_to_l1(frame: Frame, call: Call) -> None:
+def _from_ub(frame: Frame, call: Call) -> None:
     source, target = _matrices(frame, call)
     if setting(call, "transpose"):
         raise frame.fault("miscompiled", "TileLang ignores `transpose` on a copy from UB. Transpose on the way to L0.")
@@ -347,7 +350,8 @@ PATHS: dict[tuple[str, str], Callable[[Frame, Call], None]] = {
     ("GM", "UB"): _between_gm_and_ub,
     ("UB", "GM"): _between_gm_and_ub,
     ("GM", "L1"): _into_l1,
-    ("UB", "L1"): _from_ub_to_l1,
+    ("UB", "L1"): _from_ub,
+    ("UB", "UB"): _from_ub,
     ("L0C", "UB"): _from_l0c,
     ("L0C", "GM"): _from_l0c,
     **{("L1", memory): _into_l0 for memory in ("L0A", "L0B", "L0A scales", "L0B scales")},

@@ -5,6 +5,7 @@ an earlier iteration wrote counts as lost. A `T.fill` outside the loop reaches e
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from tilewright.verifier.ir.nodes import (
     Call,
     Const,
     Evaluate,
+    Hint,
     If,
     Launch,
     Loop,
@@ -25,9 +27,10 @@ from tilewright.verifier.ir.nodes import (
     Var,
 )
 from tilewright.verifier.ir.rewrite import bodies_of, with_bodies
-from tilewright.verifier.ir.walk import is_const
+from tilewright.verifier.ir.walk import find, is_const
 from tilewright.verifier.simulator.ascend.names import (
     COPY,
+    CUBE_MEMORIES,
     GEMM,
     NEXT_VERSION,
     SCALED_GEMM,
@@ -40,15 +43,17 @@ from tilewright.verifier.simulator.memory import UNWRITTEN, WRITTEN
 from tilewright.verifier.simulator.table import operation
 
 
-def with_versions(launch: Launch) -> Launch:
+def with_versions(launch: Launch, hints: Sequence[Hint]) -> Launch:
     counts, modes = (launch.options.get(name, {}) for name in ("tl.buffer_versions_map", "tl.buffer_version_mode"))
     owned: dict[Statement, list[Statement]] = defaultdict(list)
-    for buffer in (each for each in launch.buffers if memory_of(each) in ("UB", "L1", "L0A", "L0B", "L0C")):
+    for buffer in (each for each in launch.buffers if memory_of(each) in ("UB", *CUBE_MEMORIES)):
         count, mode = (getattr(each.get(buffer.data), "value", each.get(buffer.data)) for each in (counts, modes))
-        for loop in _owners(launch.body, buffer.data) or ():
+        claimed = _claimed(launch, hints, buffer.data)
+        for loop in claimed or _owners(launch.body, buffer.data) or ():
             if (count or loop.stages) > 1 and mode != "write_counter" and not _replaced_whole(loop, buffer):
                 first = Call("EQ", (loop.axis.var, loop.axis.start), "bool")
-                owned[loop].append(Evaluate(loop.place, Call(NEXT_VERSION, (buffer.data, first), "void")))
+                call = Call(NEXT_VERSION, (buffer.data, first, Const(bool(claimed), "bool")), "void")
+                owned[loop].append(Evaluate(loop.place, call))
 
     def marked(statement: Statement) -> Statement:
         changed = with_bodies(statement, lambda body: tuple(map(marked, body)))
@@ -60,6 +65,13 @@ def with_versions(launch: Launch) -> Launch:
         )
 
     return replace(launch, body=tuple(map(marked, launch.body)))
+
+
+def _claimed(launch: Launch, hints: Sequence[Hint], data: Var) -> list[Loop]:
+    """The loops that the kernel itself names as a tile's owners."""
+    claims = (hint for hint in hints if hint.key == "multi_buffer_eligible")
+    places = {hint.place for hint in claims if data in (getattr(each, "data", each) for each in hint.value)}
+    return [loop for loop in find(launch, Loop) if loop.place in places and _uses(loop, data)]
 
 
 def _uses(root: Any, data: Var) -> list[Touch]:
@@ -148,7 +160,9 @@ def _next_version(frame: Frame, call: Call) -> None:
     if frame.mask is not True:
         running = np.broadcast_to(frame.mask.ravel(), frame.batch.size)
         lost[: storage.rows * storage.row_bits // storage.granule].reshape(storage.rows, -1)[~running] = False
-    np.copyto(state, frame.run.mark("stale-tail", what, frame.place), where=lost)
+    # A kernel that names the owners may count on which copy comes round again, and that is not followed.
+    code = "unsupported" if call.args[2].value else "stale-tail"
+    np.copyto(state, frame.run.mark(code, what, frame.place), where=lost)
     storage.state = state
 
 

@@ -14,7 +14,6 @@ from tilewright.verifier.simulator.ascend.simd.registers import (
     chosen,
     lane_count,
     predicated,
-    refuse_merging,
     simd,
     words_of,
     zeros_like,
@@ -70,7 +69,8 @@ def _convert(frame: Frame, call: Call) -> Any:
     result = joined(_converted(data, numbers.numpy_dtype(call.dtype), rounding, "RS_ENABLE" in words), origin)
     if count >= wanted:
         return predicated(frame, call, result, lanes)
-    refuse_merging(frame, call)
+    if "MODE_MERGING" in words:
+        raise frame.fault("unsupported", "A T.simd.vcvt to a narrower type is not modelled in MODE_MERGING.")
     return rearranged(chosen(lanes, result, zeros_like(result)), spread)
 
 

@@ -15,7 +15,7 @@ from tilewright.verifier.simulator.ascend.simd.registers import (
     counting,
     lane_count,
     name_of,
-    refuse_merging,
+    predicated,
     simd,
     unsigned_of,
     viewed,
@@ -35,7 +35,6 @@ _BLOCKS, _BINS = 8, 128
 @simd("vcadd vcmax vcmin vcgadd vcgmax vcgmin vcpadd")
 def _reduce(frame: Frame, call: Call) -> Any:
     """A tree over neighbours, down to one result for the register, each block of 32 bytes, or each pair."""
-    refuse_merging(frame, call)
     source, kind, count = call.args[0], name_of(call)[-3:], lane_count(call.args[0].dtype)
     whole = cast(frame, lanes_of(frame, source), split_dtype(source.dtype)[0], split_dtype(call.dtype)[0])
     value = whole = chosen(active(frame, call.args[1], count), whole, identity(kind, call.dtype))
@@ -48,7 +47,8 @@ def _reduce(frame: Frame, call: Call) -> Any:
         place = (np.argmax if kind == "max" else np.argmin)(numbers.widen(split(whole)[0]), -1, keepdims=True)
         data, origin = split(value)
         value = concatenated([value, joined(place.astype(f"uint{data.itemsize * 8}").view(data.dtype), origin)])
-    return widened(value, lane_count(call.dtype))
+    written = counting(lane_count(call.dtype)) < split(value)[0].shape[-1]
+    return predicated(frame, call, widened(value, lane_count(call.dtype)), written)
 
 
 def interleaved(first: Any, second: Any, group: int = 1) -> Any:

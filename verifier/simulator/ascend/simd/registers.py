@@ -84,11 +84,6 @@ def predicated(frame: Frame, call: Call, result: Any, lanes: Any, before: Any = 
     return chosen(lanes, result, lanes_of(frame, call.options["assigned_to"]) if before is None else before)
 
 
-def refuse_merging(frame: Frame, call: Call) -> None:
-    if "MODE_MERGING" in words_of(call):
-        raise frame.fault("unsupported", f"T.simd.{name_of(call)} is not modelled in MODE_MERGING.")
-
-
 def viewed(value: Any, source: str, to: str) -> Any:
     """The same bytes as another type, each lane with the taint of its own."""
     data, origin = split(value)
