@@ -21,6 +21,12 @@ def as_e4m3(nibble):
     return T.reinterpret(T.cast(magnitude | (nibble & 8) << 4, "uint8"), "float8_e4m3fn")
 
 
+def four_bytes(scales, row, first):
+    """Past the end of K the tiles hold 0, so the last factor will do."""
+    parts = [T.cast(scales[row, T.min(first + n, scales.shape[1] - 1)], "uint32") << 8 * n for n in range(4)]
+    return parts[0] | parts[1] | parts[2] | parts[3]
+
+
 def build(M, N, K, dtype, cols=128, stages=3):
     steps = -(-K // DEPTH)
 
@@ -32,9 +38,7 @@ def build(M, N, K, dtype, cols=128, stages=3):
                 tile[step % stages, band * BAND + i, j] = as_e4m3(byte >> j % 2 * 4 & 15)
         for place in T.Parallel(tile.shape[1]):
             row = first_row + place // ROWS * ROWS + place % 4 * 32 + place % ROWS // 4
-            low = T.cast(scales[row, step * 4], "uint32") | T.cast(scales[row, step * 4 + 1], "uint32") << 8
-            high = T.cast(scales[row, step * 4 + 2], "uint32") | T.cast(scales[row, step * 4 + 3], "uint32") << 8
-            words[step % stages, place] = low | high << 16
+            words[step % stages, place] = four_bytes(scales, row, step * 4)
 
     @T.prim_func
     def gemm_mxfp4(

@@ -14,7 +14,9 @@ ROWS, DEPTH, RUN = 128, 128, 32
 
 
 def word_of_factors(scales, row, step, group):
-    factors = [T.cast(scales[row, (step * DEPTH + run * RUN) // group], "uint32") << 8 * run for run in range(4)]
+    """Past the end of K the tiles hold 0, so the last factor will do."""
+    columns = [T.min((step * DEPTH + run * RUN) // group, scales.shape[1] - 1) for run in range(4)]
+    factors = [T.cast(scales[row, column], "uint32") << 8 * run for run, column in enumerate(columns)]
     return factors[0] | factors[1] | factors[2] | factors[3]
 
 

@@ -135,6 +135,18 @@ def test_a_product_is_simulated_as_it_is_lowered(target, instruction):
         assert examination.launches(case)[0].grid == (2, 2)
 
 
+@pytest.mark.sweep
+def test_a_pipeline_of_single_words_is_miscompiled_for_gfx950(tmp_path):
+    path = edited(GEMM, tmp_path, "T.serial(T.ceildiv(K, depth))", "T.Pipelined(T.ceildiv(K, depth), num_stages=2)")
+    with examined(path, "gemm", "gfx950") as examination:
+        aligned, ragged = (parse_case(f"M=33,N=40,K={depth}", examination.contract) for depth in (96, 98))
+        Coverage(examination).check_compiled(aligned.shape, aligned)
+        with pytest.raises(Fault, match="4-byte asynchronous copy") as refusal:
+            Coverage(examination).check_compiled(ragged.shape, ragged)
+
+    assert (refusal.value.code, refusal.value.place.line) == ("miscompiled", line_with(path, "T.copy(a["))
+
+
 def test_hipcc_reports_registers_where_it_is_installed():
     if missing := backend_for(load_target("gfx942")).missing_toolchain():
         pytest.skip(missing)

@@ -36,6 +36,8 @@ class Hip(Backend):
         for call in find(function, Call):
             if call.op == "tirx.tvm_storage_sync":
                 call.args = call.args[:1]
+            elif call.op.endswith(".ptx_cp_async"):
+                call.options = {**call.options, "words_by_lane": True}
         return self.as_traced(function)
 
     def check(self, program: Program) -> None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from tilewright.verifier.ir.nodes import Call, Region
+from tilewright.verifier.ir.nodes import Call, Expr, Region
 from tilewright.verifier.simulator import numbers
 from tilewright.verifier.simulator.accesses import load, store
 from tilewright.verifier.simulator.addresses import (
@@ -23,7 +23,7 @@ from tilewright.verifier.simulator.ops.pointers import predicate, require_aligne
 from tilewright.verifier.simulator.ops.scalars import cast
 from tilewright.verifier.simulator.pending import Pending
 from tilewright.verifier.simulator.table import operation
-from tilewright.verifier.simulator.values import Affine, both, joined, ranked, rearranged, split
+from tilewright.verifier.simulator.values import THREAD, Affine, both, joined, ranked, rearranged, split
 
 _DEPTH = {"global": 0, "shared": 1, "fragment": 2, "thread": 2}
 
@@ -132,6 +132,18 @@ def _tma_copy(frame: Frame, call: Call) -> None:
         barrier_at(frame, call.options["barrier"], leader).pending.append(pending)
 
 
+def _require_words_by_lane(frame: Frame, *addresses: Expr) -> None:
+    """AMD's 4-byte copy takes its addresses from a wave's first lane, and gives lane n the nth word after them."""
+    thread = frame.batch.thread_ids
+    lane = thread % frame.run.warp
+    for address in addresses:
+        start, running = np.broadcast_arrays(ranked(pointer_value(frame, address).bits) - 32 * lane, ranked(frame.mask))
+        first, first_runs = (np.take_along_axis(each, thread - lane, THREAD) for each in (start, running))
+        if (running & ((start != first) | ~first_runs)).any():
+            message = "A 4-byte asynchronous copy on HIP moves one run of words for each wave, and these are not one. "
+            raise frame.fault("miscompiled", message + "Use 0 stages unless rows are aligned to 8 bytes.")
+
+
 @operation("tl.ptx_cp_async", "tirx.ptx_cp_async")
 def _cp_async(frame: Frame, call: Call) -> None:
     target, source, count = call.args[:3]
@@ -141,6 +153,8 @@ def _cp_async(frame: Frame, call: Call) -> None:
     taken = predicate(frame, call.args[3:])
     with frame.under(both(frame.mask, taken)):
         require_aligned(frame, pointer_value(frame, source), elements * numbers.bits(dtype), "cp.async")
+        if "words_by_lane" in call.options and elements * numbers.bits(dtype) == 32:
+            _require_words_by_lane(frame, target, source)
         data, origin = split(load(frame, pointed_at(frame, source, elements, dtype)))
     value = joined(np.where(taken, data, np.zeros((), data.dtype)), None if origin is None else origin * taken)
     written = store(frame, pointed_at(frame, target, elements), value)
