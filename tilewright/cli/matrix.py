@@ -31,6 +31,10 @@ def show_matrix(cells: "Matrix") -> None:
 
     rows = table(cells)
     headings = ["{}\n{}".format(*name.replace("sm_", "").replace("gfx", "").partition(":")[::2]) for name in cells]
+    if len(cells) == 1:
+        (only,) = cells.values()
+        headings.append("kernel")
+        rows = [[name, mark, str(only[name].path or "") if name in only else ""] for name, mark in rows]
     show_table(["operator", *headings], rows)
     used = {mark for row in rows for mark in row}
     show("\n".join(["", *(f"{mark}  {meaning}" for mark, meaning in LEGEND.items() if mark in used)]))
@@ -39,7 +43,7 @@ def show_matrix(cells: "Matrix") -> None:
 
 
 def list_kernels(target: Targets = None, as_json: options.AsJson = False) -> None:
-    """Show the evidence for each operator on each target. With --json, each backend's kernels and their paths."""
+    """Show the evidence for each operator on each target. With one --target or with --json, the paths too."""
     from tilewright.kernels.matrix import matrix, rows
 
     cells = matrix(chosen(target))
