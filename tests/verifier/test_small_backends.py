@@ -210,6 +210,17 @@ def test_only_independent_iterations_of_a_cpu_loop_run_at_once(tmp_path, body, a
     assert len(find(program.function, Parallel)) == 1 + at_once
 
 
+def test_each_widened_iteration_has_its_own_temporary_even_in_a_single_block(tmp_path):
+    (path := tmp_path / "loops.py").write_text(LOOPS.format("one = held[2 * j] + 1; held[2 * j] = one * one"))
+    with examined(path, "softmax", "cpu") as examination:
+        case = parse_case("M=1,N=9,dtype=float32", contract := examination.contract)
+        (bits,), (x,) = output_bits(examination.program(case), contract, case), make_inputs(contract, case)
+
+    want = x.whole()[0].repeat_interleave(2)
+    want[::2] = (want[::2] + 1) ** 2
+    assert torch.equal(torch.frombuffer(bytearray(bits), dtype=torch.float32), want[:9])
+
+
 @sweep
 def test_a_loop_that_mesa_cuts_short_is_not_blamed_on_the_kernel(tmp_path):
     needing_device("webgpu")

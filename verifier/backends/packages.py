@@ -115,7 +115,7 @@ class Package:
         frame, kernel = self._frame, self._kernels[call.op]
         values = dict[Any, Any](zip(kernel.params, map(frame.evaluate, call.args), strict=True))
         frame.env |= values
-        extents = next((hint.value for hint in kernel.hints if hint.key == "thread_extent"), {})
+        extents: dict[str, Any] = next((hint.value for hint in kernel.hints if hint.key == "thread_extent"), {})
         grid, threads = (
             tuple(frame.number(extents[kind + axis]) if kind + axis in extents else 1 for axis in "xyz")
             for kind in ("blockIdx.", "threadIdx.")

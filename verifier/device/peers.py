@@ -14,7 +14,7 @@ from tilewright.verifier.device.harness import Bench
 
 def ready(bench: Bench) -> tuple[dict[str, Callable[[], object]], dict[str, str]]:
     """Those that apply to the shape and run on this machine; and why the others that apply do not."""
-    calls, absent = {}, {}
+    calls, absent = dict[str, Callable[[], object]](), dict[str, str]()
     for peer in _on_the_cpu(bench.contract, calls) if bench.device == "cpu" else bench.contract.peers:
         if peer.name not in calls and formula.evaluate(peer.applies, bench.case.fields()):
             try:

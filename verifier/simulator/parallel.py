@@ -62,7 +62,8 @@ def _common_copy(frame: Frame, pointer: Pointer, threads: Mask, strict: bool, la
         if strict and ((rows != first).any(-1) & running).any():
             return None
         length = copy.row_bits // width
-        new[: copy.rows * length].reshape(batch.size, count, length)[:] = first[..., :length]
+        both_have = min(length, first.shape[-1])  # A single row is not padded.
+        new[: copy.rows * length].reshape(batch.size, count, length)[..., :both_have] = first[..., :both_have]
     return Pointer(copy, pointer.bits, pointer.dtype)
 
 
