@@ -1,0 +1,30 @@
+"""The sum takes in the tail of the tile, which on CUDA would be zeros."""
+# expect: contract=rms_norm target=ascend code=stale-tail
+
+import tilelang.ascend.language as T
+
+DYNAMIC = ["M"]
+DOMAIN = {"N": {"max": 512}}
+
+
+def build(M, N, dtype, eps):
+    @T.prim_func
+    def rms_norm(x: T.Tensor((M, N), dtype), weight: T.Tensor((N,), dtype), y: T.Tensor((M, N), dtype)):
+        with T.Kernel(M) as row:
+            tile = T.alloc_shared((512,), dtype)
+            scale = T.alloc_shared((512,), dtype)
+            T.copy(x[row, 0:512], tile)  # <- fault
+            T.copy(weight[0:512], scale)
+            with T.SimtVF(threads=128):
+                held = T.alloc_fragment((512,), "float32")
+                squares = T.alloc_fragment((512,), "float32")
+                total = T.alloc_fragment((1,), "float32")
+                for j in T.Parallel(512):
+                    held[j] = T.cast(tile[j], "float32")
+                    squares[j] = held[j] * held[j]
+                T.reduce_sum(squares, total, dim=0)
+                for j in T.Parallel(512):
+                    tile[j] = held[j] * T.rsqrt(total[0] / N + eps) * T.cast(scale[j], "float32")
+            T.copy(tile, y[row, 0:512])
+
+    return rms_norm
