@@ -106,7 +106,10 @@ class _Trial:
             wanted = {buffer.data: [_box(each, case, window) for window in self.windows] for each, buffer in outputs}  # type: ignore[union-attr]
             chosen = footprints.blocks_for(wanted)
             self.share = sum(map(len, chosen.values())) / max(sum(map(math.prod, footprints.grids.values())), 1)
-            heaviest = max(len(ids) / max(math.prod(footprints.grids[launch]), 1) for launch, ids in chosen.items())
+            heaviest = max(
+                min(len(ids) * _cluster_size(launch) / max(math.prod(footprints.grids[launch]), 1), 1)
+                for launch, ids in chosen.items()
+            )
             self.blocks = dict(
                 zip(find(self.function, Launch), (chosen[each] for each in footprints.launches), strict=True)
             )
@@ -208,6 +211,11 @@ class _Trial:
         if states is not None and states[index] > WRITTEN and (origin := run.origin(int(states[index]))).place:
             fault.message += f" On its way lies {origin.what}, at line {origin.place.line}."
             fault.place = origin.place if origin.code == "overflow" or padding_matters() else fault.place
+
+
+def _cluster_size(launch: Launch) -> int:
+    """A chosen block brings its whole cluster along."""
+    return math.prod(int(getattr(each, "value", each)) for each in launch.options.get("cluster_dims", ()))
 
 
 def _box(operand: Operand, shape: Shape, window: Window) -> Box:

@@ -92,6 +92,9 @@ def locate(
 ) -> Address:
     """`lanes` adds a tile's own positions to `indices`. A copy is `clipped`: it guards its long axes in any scope."""
     pointer, values = pointer_of(frame, buffer), [frame.evaluate(index) for index in indices]
+    if lanes and buffer.scope != "thread" and not frame.compiled and frame.mask is not False:
+        # A corner that every thread keeps in a variable would otherwise give each thread a whole tile of addresses.
+        values = [each if (same := frame.agreed(each, frame.mask)) is None else same for each in values]
     key = None if buffer.scope == "global" else _key(buffer, pointer, values, lanes)
     if key is None:
         return _locate(frame, buffer, pointer, indices, values, lanes, clipped)

@@ -78,7 +78,11 @@ def _batches(
     dims = [int(getattr(n, "value", n)) for n in launch.options.get("cluster_dims", ())][: len(grid)]
     dims += [1] * (len(grid) - len(dims))
     places = np.unravel_index(ids, grid, order="F") if len(ids) else [ids] * len(grid)
-    leads = np.all([place % dim == 0 for place, dim in zip(places, dims, strict=True)], axis=0)
+    if len(ids) and max(dims) > 1:
+        # A sample may name any member of a cluster, and the whole of it runs, from its first block.
+        firsts = [place - place % dim for place, dim in zip(places, dims, strict=True)]
+        ids = np.unique(np.ravel_multi_index(firsts, grid, order="F"))
+        places = np.unravel_index(ids, grid, order="F")
     others = (
         [int(np.ravel_multi_index(at[::-1], grid, order="F")) for at in np.ndindex(*dims[::-1])] if len(ids) else []
     )
@@ -88,8 +92,8 @@ def _batches(
     key = np.zeros(len(ids), np.int64)
     for axis, place, extent in zip(launch.grid, places, grid, strict=True):
         key = key * extent + place if by_data or axis.var in steering else key
-    order = np.argsort(key[leads], kind="stable")
-    ids, key = ids[leads][order], key[leads][order]
+    order = np.argsort(key, kind="stable")
+    ids, key = ids[order], key[order]
     for group in np.split(ids, np.flatnonzero(np.diff(key)) + 1):
         for start in range(0, len(group), size):
             yield [group[start : start + size] + offset for offset in others]

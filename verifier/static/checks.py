@@ -70,6 +70,7 @@ def _signature(program: Program, contract: Contract, shape: Shape) -> None:
             low, high = interval(stride, known)
             if low == high != math.prod(given.sizes[axis + 1 :]) and given.sizes[axis] > 1:
                 raise Fault("wrong-signature", f"`{given.name}` must be contiguous and row-major.", param.place)
+    _distinct_names(function)
     if not find(function, Launch):
         raise Fault(
             "wrong-signature", "The function launches nothing: it needs a `with T.Kernel(...)`.", function.place
@@ -86,6 +87,16 @@ def _signature(program: Program, contract: Contract, shape: Shape) -> None:
             f"The kernel takes {size >> 30} GiB of scratch, and at most {MOST_SCRATCH_BYTES >> 30} GiB is checked."
         )
         raise Fault("timeout", message, function.place)
+
+
+def _distinct_names(function: Function) -> None:
+    """TileLang's host code tells tensors apart by name, and a view gives its own name to the tensor that it views."""
+    named: dict[str, Buffer] = {}
+    for param in (each for each in function.params if isinstance(each, Buffer)):
+        if (first := named.setdefault(param.data.name, param)) is not param:
+            message = f"`{first.name}` and `{param.name}` both go by the name `{param.data.name}`, so a call would mix "
+            message += "up their shapes. A view renames its tensor: give each view a name of its own."
+            raise Fault("wrong-signature", message, param.place or function.place)
 
 
 def check_primitives(function: Function, target: Target) -> None:

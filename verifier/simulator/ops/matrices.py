@@ -102,6 +102,9 @@ def _accumulate(
     frame: Frame, call: Call, region: Region, a: Any, b: Any, keep: Any, reads: list[Access], wgmma: bool = False
 ) -> None:
     queue, rows, columns = _queue(call), split(a)[0].shape[-2], split(b)[0].shape[-1]
+    if queue is None and wgmma and frame.run.has_wgmma:
+        # It runs behind the products that are in flight, and then waits for them all.
+        frame.queues["wgmma"].wait(0)
     with working_on(frame, [region]) as (c,):
         total = None if keep is False else _matrix(frame, c, rows, columns, False, even_in_flight=bool(queue))
         result = multiply(frame, a, b, total, region.dtype, keep, wgmma)

@@ -100,9 +100,10 @@ def _dealt(frame: Frame, matrices: Any) -> Any:
     return rearranged(matrices, deal)
 
 
-def _registers(frame: Frame, where: Sequence[Any], count: int, dtype: str) -> Address:
+def _registers(frame: Frame, where: Sequence[Any], count: int, dtype: str, step: int = 1) -> Address:
     data, offset = where
-    start = Affine.of(Affine.counting(VECTOR, count)).plus(frame.clean(frame.evaluate(offset), "an address"))
+    first = frame.clean(frame.evaluate(offset), "an address")
+    start = Affine.of(Affine.counting(VECTOR, count)).plus(first if step == 1 else ranked(first) * step)
     return offset_from(frame, pointer_value(frame, data), start, dtype)
 
 
@@ -222,7 +223,9 @@ def _wgmma(frame: Frame, call: Call) -> None:
             if from_shared:
                 a = rearranged(tiles[0], lambda array: array.reshape(len(array), 4, 1, 1, 1, 16, depth))
             else:
-                a = load(frame, _registers(frame, args[3:5], depth // 2, a_type))
+                # The generated C adds the offset to the array as it is declared, which a view can make wider.
+                step = max(numbers.bits(pointer_value(frame, args[3]).dtype) // numbers.bits(a_type), 1)
+                a = load(frame, _registers(frame, args[3:5], depth // 2, a_type, step))
                 a = _of(_gathered(frame, a, 16, depth, 32 // numbers.bits(a_type)), warps)
             total = (
                 None

@@ -134,11 +134,31 @@ def _tma_load(frame: Frame, call: Call) -> None:
         barrier, (source, target) = call.args[1], _box(frame, tensor, call.args[2], call.args[3:-1])
     else:
         barrier, (target, source) = call.args[2], _run(frame, call.args[:2], call.args[3])
+    _deliver(frame, source, target, barrier)
+
+
+def _deliver(frame: Frame, source: Address, target: Address, barrier: Any) -> None:
     completes_on, (mask, thread, issued) = barrier_at(frame, barrier), _one_thread(frame)
     with frame.under(mask, thread):
         written = store(frame, target, load(frame, source))
         completes_on.pending.append(Pending(frame, written))
     completes_on.advance(frame, 0, -issued * written.shape[VECTOR] * written.width // 8)
+
+
+def _reaching(frame: Frame, rank: int) -> Frame:
+    """Another block of the cluster, where a transfer is ordered after all that its issuer is."""
+    there = frame.in_block(rank)
+    if frame.batch.clocks and there.batch.clocks:
+        there.batch.clocks.acquire(frame.warps(), frame.batch.clocks.release(frame.warps()))
+    return there
+
+
+@operation("tl.tma_load_multicast", kind="signals")
+def _tma_multicast(frame: Frame, call: Call) -> None:
+    descriptor, barrier, shared, members, *corner, _ = call.args
+    mask = frame.number(members)
+    for there in (_reaching(frame, rank) for rank in range(mask.bit_length()) if mask >> rank & 1):
+        _deliver(there, *_box(there, frame.evaluate(descriptor), shared, tuple(corner)), barrier)
 
 
 @operation("tl.tma_store")
