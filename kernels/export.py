@@ -56,7 +56,7 @@ def chosen_backward(
     if contract is None and path is None:
         return None
     declared = declared_backward(forward)
-    if (name := contract or (declared and declared.contract)) is None:
+    if (name := contract or (declared.contract if declared else None)) is None:
         raise UsageError(
             f"{forward.name} has no backward contract. Make one with `contracts new --backward`, and name it."
         )

@@ -48,7 +48,7 @@ def ship(
     carried = carried and replace(carried, schedules=stored_rows(carried.path, carried.contract, target))
     text = exported_text(path, contract, target, stored_rows(path, contract, target), carried)
     if not verified:
-        top = header(contract, target, None, carried and (carried.contract, None))
+        top = header(contract, target, None, (carried.contract, None) if carried else None)
         return Shipped(kernel=_stored(top + text, contract), notes=_notes(contract, target))
     verdict = verify(_stored(text, contract), contract, target, progress=progress)
     return seal(verdict, contract, target, backward=backward, progress=progress)

@@ -138,7 +138,7 @@ def device_for(target: Target) -> str | None:
 
 
 def is_faster(challenger: Timing, holder: Timing) -> bool:
-    return challenger.microseconds < holder.microseconds * (1 - max(_LEAST_GAIN, challenger.spread, holder.spread))
+    return challenger.microseconds * (1 + max(_LEAST_GAIN, challenger.spread, holder.spread)) < holder.microseconds
 
 
 class _Search:

@@ -184,7 +184,7 @@ def _arithmetic(it: Subject) -> Iterator[Remark]:
     work, contract = it.estimate.work, it.contract
     busiest, count = (work.instructions_by_place.most_common(1) or [(it.launch.place, 0)])[0]
     dense = contract.matrix_units and contract.flops_at(it.shape) >= _FEW_ROWS * contract.bytes_at(it.shape)
-    if dense and not it.uses_matrix_units and it.limited_by("instructions", "latency"):
+    if dense and not it.uses_matrix_units and it.limited_by("instructions", "latency", "shared memory and L1"):
         yield "no-tensor-cores", busiest, {}
     elif it.estimate.limited_by in ("instructions", "special functions"):
         yield "arithmetic", busiest, {"share": count / work.instructions}

@@ -117,7 +117,7 @@ class _Walker:
         if bind.var.dtype != "handle":
             self.env[bind.var] = self.value(bind.value)
         elif bind.value in self.boxes:
-            self.boxes[bind.var] = self.boxes[bind.value]  # type: ignore[index]
+            self.boxes[bind.var] = self.boxes[bind.value]
         elif pointer := self.pointer(bind.value):
             # Shared tiles are carved out of one allocation, and keep their names only here.
             memory = pointer[0]
@@ -131,7 +131,7 @@ class _Walker:
         self.element(buffer, store.indices, store.value.dtype, writes=True)
         if buffer.scope != "thread":
             return
-        self.holders[buffer.name] = self.holders.get(buffer.name, False) | (self.weight > 0).any(0)
+        self.holders[buffer.name] = np.logical_or(self.holders.get(buffer.name, False), (self.weight > 0).any(0))
         if buffer.static_shape == (1,):
             before = self.env.get(buffer.data, value)
             self.env[buffer.data] = Lanes(np.where(self.weight > 0, value.values, before.values), value.guessed)
