@@ -11,9 +11,9 @@ SPACE = {"rows_per_warp": [16, 32]}
 PASS_CONFIGS = {"tl.enable_fast_math": True}
 
 
-def build(B, T, H, Hv, D, dtype, chunk, gated, rows_per_warp=16):
+def build(B, T, H, Hv, D, dtype, chunk, gated, target_warp=32, rows_per_warp=16):
     group = Hv // H
-    threads = 32 * max(1, chunk // rows_per_warp)
+    threads = target_warp * max(1, chunk // rows_per_warp)
 
     @tl.prim_func
     def chunk_scaled_dot_kkt(
@@ -22,7 +22,8 @@ def build(B, T, H, Hv, D, dtype, chunk, gated, rows_per_warp=16):
         g_cum: tl.Tensor((B, T, Hv), "float32"),
         A: tl.Tensor((B, T, Hv, chunk), "float32"),
     ):
-        with tl.Kernel(tl.ceildiv(T, chunk), H, B, threads=threads) as (block, key_head, batch):
+        # A token's heads are neighbours in memory, so their blocks are too.
+        with tl.Kernel(H, tl.ceildiv(T, chunk), B, threads=threads) as (key_head, block, batch):
             k_tile = tl.alloc_shared((chunk, D), dtype)
             betas = tl.alloc_shared((group, chunk), "float32")
             gates = tl.alloc_shared((group, chunk), "float32")
