@@ -10,6 +10,7 @@ from tilewright.verifier.findings import CODES, Fault
 from tilewright.verifier.performance.advice import advise
 from tilewright.verifier.performance.analysis import Analysis, analyse
 from tilewright.verifier.simulation import Simulated
+from tilewright.verifier.simulator import numbers
 from tilewright.verifier.verdict import Estimate, Resources, WorkloadProfile
 
 # Measured ceilings are what good library code reaches. Data sheets lie up to about 1.5 times higher.
@@ -18,10 +19,16 @@ _HEADROOM = 1.6
 _AT_THE_LIMIT = 0.9
 
 
+def _matrix_rate(contract: Contract, workload: Workload) -> int:
+    """Ceilings are for 16 bits. Matrix units take factors stored in bytes, the first two inputs, twice as fast."""
+    return 2 if all(numbers.bits(each.dtype_at(workload)) <= 8 for each in contract.inputs[:2]) else 1
+
+
 def _roofline(
     contract: Contract, workload: Workload, bandwidth: float, tflops: float, spared: int = 0
 ) -> dict[str, float]:
     """Microseconds that each limit demands."""
+    tflops *= _matrix_rate(contract, workload)
     compute = contract.flops_at(workload) / tflops / 1e6 if contract.matrix_units else 0.0
     return {"memory": (contract.bytes_at(workload) - spared) / bandwidth / 1e3, "compute": compute}
 
