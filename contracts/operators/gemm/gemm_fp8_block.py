@@ -26,10 +26,15 @@ def error(want: Tensor, a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) 
     return _scaled.narrow_error(want, a, b, a_scale, _by_row(b_scale, b))
 
 
+def _column_major(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> tuple[Tensor, ...]:
+    """Those who call cuBLAS have their quantiser write a_scale this way, so turning it is not timed."""
+    return a, b, a_scale.T.contiguous().T, b_scale
+
+
 def _scaled_mm(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, *, dtype: str) -> Tensor:
     import torch
 
-    return torch._scaled_mm(a, b.T, a_scale.T.contiguous().T, b_scale.T, out_dtype=getattr(torch, dtype))
+    return torch._scaled_mm(a, b.T, a_scale, b_scale.T, out_dtype=getattr(torch, dtype))
 
 
 def _decode_then_multiply(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, *, dtype: str) -> Tensor:
@@ -83,7 +88,13 @@ CONTRACT = Contract(
         Workload(name="deepseek-v3-decode", dims={"M": 128, "N": 2112, "K": 7168}),
     ),
     peers=(
-        Peer(name="torch._scaled_mm", kind="vendor", call=_scaled_mm, applies="M%4 == 0 and N%16 == 0 and K%512 == 0"),
+        Peer(
+            name="torch._scaled_mm",
+            kind="vendor",
+            call=_scaled_mm,
+            prepare=_column_major,
+            applies="M%4 == 0 and N%16 == 0 and K%512 == 0",
+        ),
         Peer(name="decode, then cuBLAS", kind="compiled", call=_decode_then_multiply),
     ),
     mistakes=(

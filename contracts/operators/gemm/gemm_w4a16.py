@@ -68,7 +68,10 @@ def _int4pack_mm(a: Tensor, packed: Tensor, table: Tensor, *, group: int) -> Ten
 def _decode_then_multiply(a: Tensor, b: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     import torch
 
-    return a @ _weights(torch.stack([b & 15, b >> 4], -1).flatten(1).to(a.dtype), scale, zero).T
+    # Broadcasting alone, which torch.compile fuses into one pass over the weights.
+    shifts = torch.arange(0, 8, 4, dtype=torch.uint8, device=b.device)
+    numbers = (b[..., None] >> shifts & 15).reshape(*scale.shape, -1)
+    return a @ ((numbers.to(a.dtype) - zero[..., None]) * scale[..., None]).flatten(1).T
 
 
 def _wrapped(a: Tensor, b: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
