@@ -31,7 +31,7 @@ def _code(examination: Examination, shape: Shape) -> tuple[Any, ...]:
     artifact = examination.builds.get(program := examination.program(shape))
     # The grid is neither in the CUDA nor, at this point of the lowering, in the host's code.
     grids = Footprints(program.function, known_sizes(program.symbols(examination.contract, shape))).grids
-    if not grids:
+    if not grids or artifact.host_ir is None:
         raise Fault("not-shown", "The grids of launches in a loop or a branch of the host's are not known.")
     host = [node for node in json.loads(artifact.host_ir)["nodes"] if node["type"] not in _PLACES]
     return artifact.source, host, artifact.launches, list(grids.values())

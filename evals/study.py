@@ -76,10 +76,10 @@ def run(study: Study, results: Results, workers: int, seconds: float | None, tel
 def _settle(places: "SimpleQueue[int]", workers: int) -> None:
     """Keeps a worker to its share of the cores, from which its sandbox learns how many compilations to start."""
     if hasattr(os, "sched_setaffinity"):
-        cores, share = sorted(os.sched_getaffinity(0)), max(sandbox.workers() // workers, 1)
+        cores, share = sorted(os.sched_getaffinity(0)), max(sandbox.cores() // workers, 1)
         first = places.get() * len(cores) // workers
         os.sched_setaffinity(0, cores[first : first + share])
-        sandbox.workers.cache_clear()
+        sandbox.cores.cache_clear()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     sandbox.start()
 

@@ -33,7 +33,8 @@ def roofline_svg(report: Bench) -> str | None:
         axes.plot(edges, [min(x * bandwidth / 1e3, tflops) for x in edges], color="black", linewidth=1)
         for place, (name, found) in enumerate(points.items()):
             marker = _MARKERS[place // 10 % len(_MARKERS)]
-            axes.scatter(*zip(*found, strict=True), label=name, s=22, marker=marker, color=f"C{place % 10}")
+            intensities, rates = zip(*found, strict=True)
+            axes.scatter(intensities, rates, label=name, s=22, marker=marker, color=f"C{place % 10}")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter("")

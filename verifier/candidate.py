@@ -67,7 +67,7 @@ class Declarations(BaseModel, frozen=True, extra="forbid"):
         return next((schedule for when, schedule in self.rows_on(target) if matches(when, shape)), {})
 
     def default_schedule(self, contract: Contract) -> dict[str, Any]:
-        given = {*(each.name for each in (*contract.dims, *contract.attributes)), "dtype", *_TARGET_FACTS}
+        given = {*contract.workloads[0].fields(), *_TARGET_FACTS}
         return {name: value for name, value in self.defaults.items() if name not in given}
 
 

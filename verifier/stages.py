@@ -22,7 +22,7 @@ def run_stages(examination: Examination, case: Case | None, device: bool) -> Fau
     if no_device:
         examination.record.skipped["run"] = no_device
     if case and case not in examination.domain:
-        within = examination.domain.narrowed or {"dtype": examination.domain.dtypes}
+        within = examination.domain.narrowed or f"dtype {' or '.join(examination.domain.dtypes)}"
         raise UsageError(f"{case.shape} lies outside the kernel's DOMAIN on this target, {within}.")
     try:
         if case:

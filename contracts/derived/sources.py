@@ -86,8 +86,8 @@ def _module_text(name: str, module: Any, files: tuple[Path, ...]) -> str:
     plain = {key: each for key, each in vars(module).items() if isinstance(each, int | float | str | tuple)}
     text = textwrap.indent(f"{name} = {module!r}\nwith {plain}\n", "# ")
     for kind in dict.fromkeys(map(type, module.modules())):
-        if inspect.isfunction(kind.forward) and Path(kind.forward.__code__.co_filename) in files:
-            text += f"class {kind.__name__}:\n{textwrap.indent(source_of(kind.forward), '    ')}"
+        if inspect.isfunction(forward := vars(kind).get("forward")) and Path(forward.__code__.co_filename) in files:
+            text += f"class {kind.__name__}:\n{textwrap.indent(source_of(forward), '    ')}"
     return text
 
 

@@ -39,7 +39,7 @@ class DeviceClient:
         return Binary(library=str(path), allocations=program.allocations(self.contract, shape))
 
     def run(self, tasks: Sequence[Task], stop_early: bool) -> Reply:
-        contract, locks = self.contract, turns.lock_files(self.backend.torch_device)
+        contract, locks = self.contract, turns.lock_files(str(self.backend.torch_device))
         own = contract.origin == "catalogue"
         payload = {
             "contract": contract.address,
