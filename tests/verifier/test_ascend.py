@@ -330,13 +330,22 @@ def flags_by_hand(x, y, block):
     T.ascend_set_flag("MTE2_V", 0)
 
 
+def one_task(x, y, block):
+    tile = T.alloc_shared((64,), "float32")
+    with T.Task():
+        T.copy(x[0], tile)
+        T.copy(x[8], tile)
+    T.copy(tile, y[0])
+
+
 def cores_by_hand(x, y, block):
     with T.Vector() as core:
         y[core] = x[core]
 
 
 @pytest.mark.parametrize(
-    ("body", "reason"), [(no_barrier, "mem_bar"), (flags_by_hand, "ascend_set_flag"), (cores_by_hand, "T.Vector")]
+    ("body", "reason"),
+    [(no_barrier, "mem_bar"), (flags_by_hand, "ascend_set_flag"), (cores_by_hand, "T.Vector"), (one_task, "T.Task")],
 )
 def test_what_is_not_understood_does_not_pass(body, reason):
     with pytest.raises(NotSimulated, match=reason):

@@ -8,13 +8,15 @@ from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Function, Launch, Section
 from tilewright.verifier.ir.walk import calls, find
 from tilewright.verifier.program import Program
-from tilewright.verifier.sandbox import Result
+from tilewright.verifier.sandbox import Job, Result
 from tilewright.verifier.simulator.ascend.meaning import as_on_ascend
 from tilewright.verifier.simulator.ascend.names import SCALED_GEMM, SIMT, memory_named
 from tilewright.verifier.simulator.ascend.sections import facts_of_section
 from tilewright.verifier.static import ascend, ascend_simd, patterns
 from tilewright.verifier.verdict import Resources
 
+# TileLang searches for each loop's schedule with a solver, which is slow when the loop has many steps.
+_SCHEDULING_SECONDS = 240.0
 _SCHEDULER_OVERFLOW = re.compile(r'scope "([\w.]+)" capacity \d+ is insufficient for minimum buffer usage (\d+)')
 _SCALED_SLICE = re.compile(r"ascend_blockscaled_gemm_l1<\d+, \d+, \d+, (\d+)")
 
@@ -48,6 +50,10 @@ class Ascend(Backend):
                     found += patterns.suspicions(facts.root, facts)
                 found += ascend_simd.unfenced(launch)
         return function.analyses[Ascend]
+
+    def job(self, program: Program, compile: bool, link: bool) -> Job:
+        job = super().job(program, compile, link)
+        return replace(job, seconds=job.seconds + _SCHEDULING_SECONDS)
 
     def artifact(self, program: Program, result: Result) -> Artifact:
         launches = find(program.function, Launch)

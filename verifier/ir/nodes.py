@@ -183,6 +183,8 @@ class Hint:
     key: str
     value: Any
     place: Place | None
+    # The statements that an attribute stood around.
+    body: Body = ()
 
 
 @dataclass(eq=False)

@@ -233,7 +233,9 @@ class _Reader:
             assumption = ir.Call("tirx.assume", (self.value(data["node"]), value), "void")
             return (ir.Evaluate(place, assumption), *self.statement(data["body"]))
         else:
-            self._hint({key: value})
+            self.hints.append(hint := ir.Hint(key, value, self.place))
+            hint.body = self.statement(data["body"])
+            return hint.body
         return self.statement(data["body"])
 
     def _read_SBlockRealize(self, data: Any, place: ir.Place | None) -> ir.Body:

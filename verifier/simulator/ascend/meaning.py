@@ -1,11 +1,26 @@
 """Rewrites a traced function so that it says what TileLang's Ascend passes make of it."""
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
 from tilewright.verifier.findings import Fault
-from tilewright.verifier.ir.nodes import Bind, Buffer, Call, Const, Function, Launch, Load, Section, Store, Var
-from tilewright.verifier.ir.rewrite import substituted
+from tilewright.verifier.ir.effects import Touch, touches
+from tilewright.verifier.ir.nodes import (
+    Bind,
+    Body,
+    Buffer,
+    Call,
+    Const,
+    Function,
+    Launch,
+    Load,
+    Section,
+    Statement,
+    Store,
+    Var,
+)
+from tilewright.verifier.ir.rewrite import bodies_of, substituted
 from tilewright.verifier.ir.walk import find
 from tilewright.verifier.simulator.ascend import cores, layouts, versions
 from tilewright.verifier.simulator.ascend.names import (
@@ -41,9 +56,25 @@ def as_on_ascend(function: Function) -> Function:
             raise Fault("unsupported", message, section.place)
     if gap := unknown_construct(function):
         raise gap
+    for task in (hint for hint in function.hints if hint.key == "tl.ascend_task"):
+        _check_independent(task.body)
     body = substituted(function.body, lambda node: _launch(node, function) if isinstance(node, Launch) else node)
     hints = tuple(hint for hint in function.hints if hint.key not in _HINTS)
     return replace(function, body=body, hints=hints, analyses={})
+
+
+def _check_independent(task: Body) -> None:
+    """The compiler puts no barrier inside a `T.Task`. Only products that add into L0C keep their order unaided."""
+    steps = [step for step in find(task, Statement) if isinstance(step, Section) or not bodies_of(step)]
+    in_a_vf = {inner for step in steps for inner in find(bodies_of(step), Statement)}
+    earlier: list[Touch] = []
+    for step in (step for step in steps if step not in in_a_vf):
+        used = [touch for touch in touches(step) if memory_of(touch.buffer) not in ("L0C", "registers")]
+        for touch, other in itertools.product(used, earlier):
+            if touch.buffer.data is other.buffer.data and (touch.writes or other.writes):
+                message = f"Steps of one T.Task share `{touch.buffer.name}` with no barrier, which is not modelled."
+                raise Fault("unsupported", message, touch.statement.place)
+        earlier += used
 
 
 def _launch(launch: Launch, function: Function) -> Launch:
