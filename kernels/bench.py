@@ -91,7 +91,8 @@ def bench(
     wanted, device = _wanted(contracts, target, kernel, workloads), device_for(target)
     folder = Path(out).expanduser().resolve() if out else default_folder(target)
     earlier = _earlier(folder, target, device, asked=out is not None)
-    done = {each.contract: each for each in earlier}
+    named = {work.name for work in wanted}
+    done = {each.contract: each for each in earlier if each.contract in named or _library_unchanged(each, target)}
     todo = [work for work in wanted if not (work.name in done and _still_holds(done[work.name], work))]
     for work in todo:
         done.pop(work.name, None)
@@ -149,6 +150,14 @@ def _earlier(folder: Path, target: Target, device: str | None, asked: bool) -> l
 def _still_holds(benched: Benched, work: _Work) -> bool:
     """What was not settled may have been for want of time or memory, and gets another try."""
     return benched.key == work.key and benched.status != "inconclusive"
+
+
+def _library_unchanged(benched: Benched, target: Target) -> bool:
+    """Of an earlier result that this run does not ask for. Only the library's own can be checked, and so be kept."""
+    try:
+        return _still_holds(benched, _wanted([benched.contract], target, None, None)[0])
+    except UsageError:
+        return False
 
 
 def _in_turn(todo: list[_Work], jobs: int, deadline: float, say: Progress) -> Iterator[Benched]:

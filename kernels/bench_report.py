@@ -28,6 +28,10 @@ class Benched(BaseModel, frozen=True):
     profile: Profile | None
     seconds: float
 
+    def kind_of(self, peer: str) -> str:
+        """On the processor, peers are plain PyTorch under other names."""
+        return self.peer_kinds.get(peer, "eager")
+
 
 class Mean(BaseModel, frozen=True):
     """Of the best peer's time over the kernel's."""
@@ -63,7 +67,7 @@ class Bench(BaseModel, frozen=True):
         ratios: dict[str, list[float]] = {"any": [], "vendor": [], "compiled": [], "eager": []}
         for each, workload in self.timed():
             for kind, found in ratios.items():
-                peers = [time for name, time in workload.peers.items() if kind in ("any", each.peer_kinds[name])]
+                peers = [time for name, time in workload.peers.items() if kind in ("any", each.kind_of(name))]
                 if peers and workload.time:
                     found.append(min(time.microseconds for time in peers) / workload.time.microseconds)
         return {
@@ -88,7 +92,9 @@ def rows(report: Bench) -> Iterator[tuple[str, ...]]:
                 each.contract,
                 workload.workload,
                 f"{time.microseconds:.1f}" if time else cell(workload.roofline_microseconds, "at best {:.1f}"),
-                workload.best_peer or "",
+                f"{workload.best_peer} (waits for the host)"
+                if peer and peer.waits_for_host
+                else workload.best_peer or "",
                 cell(peer.microseconds if peer else None, "{:.1f}"),
                 cell(workload.speedup, "{:.2f}×"),
                 cell(workload.roofline_share, "{:.0%}"),

@@ -184,8 +184,7 @@ class _Launcher:
         if kind == "cuda":
             card = torch.cuda.get_device_properties(inputs[0].device)
             found = card.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{card.major}{card.minor}"
-            later = arch[:-1] == found[:-1] and found.startswith("sm_") and found > arch
-            if found != arch.removesuffix("a") and found != arch and not later:
+            if found != arch.removesuffix("a") and found != arch:
                 raise ValueError(f"{self.name} is for {name}, and this device is {found}. Export it for that.")
 
     def schedule(self, fields: dict[str, _Any]) -> dict[str, _Any]:

@@ -93,7 +93,8 @@ def _workload(each: WorkloadProfile) -> str:
     facts = []
     if each.time:
         facts.append(f"{each.time.microseconds:.1f} µs ±{each.time.spread:.1%}")
-        facts += [f"{each.speedup:.2f}× {each.best_peer}"] if each.speedup else []
+        if peer := each.peers.get(each.best_peer or ""):
+            facts.append(f"{each.speedup:.2f}× {each.best_peer}" + ", which waits for the host" * peer.waits_for_host)
         facts += [f"{each.copy_share:.0%} of a copy's bandwidth"] if each.copy_share else []
         facts.append(f"{each.roofline_share:.0%} of the {each.bound_by} roofline")
     elif each.roofline_microseconds:

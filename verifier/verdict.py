@@ -44,6 +44,8 @@ class Timing(BaseModel, frozen=True):
 
     microseconds: float
     spread: float
+    # The call synchronises, or launches too much to be queued ahead, so the host's time may be in the figure.
+    waits_for_host: bool = False
 
 
 class Advice(BaseModel, frozen=True):

@@ -126,6 +126,8 @@ class _Problem:
         return dims
 
     def elements(self, sizes: Sizes) -> int:
+        if not self.runs(sizes):
+            raise UsageError("Its model does not run at smaller sizes, though each alone could be changed.")
         return sum(map(math.prod, sizes)) + sum(each.numel() for each in self.results(sizes))
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from tilewright.contracts.catalogue import load_contract
+from tilewright.contracts.domain import Domain
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.files import write_atomically
 from tilewright.contracts.model import Contract, Workload
@@ -24,6 +25,7 @@ from tilewright.kernels.renaming import bound_names, free_name, used_names
 from tilewright.verifier.candidate import KernelFile, target_facts
 from tilewright.verifier.pipeline import verify
 from tilewright.verifier.report import coverage_lines
+from tilewright.verifier.survey import declarations
 from tilewright.verifier.verdict import Verdict
 
 # What its checker looks for outside comments, and what must be there.
@@ -42,7 +44,7 @@ def _compiled(dtype, **fields):
 
     buffers = [program.buffer_map[parameter] for parameter in program.params]
     tensors = [([size(extent) for extent in each.shape], getattr(torch, str(each.dtype))) for each in buffers]
-    return tilelang.compile(program, target={target!r}, pass_configs={options!r}), tensors
+    return tilelang.compile(program, **{options!r}), tensors
 
 
 def _launch(given, **scalars):
@@ -85,13 +87,16 @@ def export_model(
         trouble = f"refuses `{found[0]}`" if found else f"needs `{_REQUIRED}`, spelt so"
         raise UsageError(f"KernelBench's checker {trouble}. Edit {file.path}.")
     own = Workload(name="full-size", dims=origin["sizes"], attributes=usual.attributes, dtype="float16")
+    allowed = Domain(contract, target, declarations(file.path).domain)
+    if own not in allowed:
+        raise UsageError(f"KernelBench calls it at {own.shape}, which lies outside its DOMAIN, {allowed.narrowed}.")
     verdict = verify(file.path, contract, target, workloads=[usual, own] if full_size else None, progress=progress)
     if verdict.status != "accepted":
         return Exported(file=None, verdict=verdict)
     if verdict.kernel_hash != file.hash:
         raise UsageError(f"{file.path} changed while it was verified. Export it again.")
     checked = own if full_size else usual
-    added = f"{_launcher(file, contract, target, origin, checked)}\n\n{_model(problem, origin)}\n"
+    added = f"{_launcher(file, contract, target, origin, own)}\n\n{_model(problem, origin)}\n"
     for name in sorted(bound_names(source) & bound_names(added)):
         source = free_name(source, name)
     lines = [
@@ -106,14 +111,14 @@ def export_model(
 
 def _launcher(file: KernelFile, contract: Contract, target: Target, origin: dict[str, Any], shape: Workload) -> str:
     declared, facts = file.declarations, target_facts(target)
+    options = {"target": target.tilelang, **target.compile_options}
     axes = {size: (place, axis) for place, each in enumerate(contract.inputs) for axis, size in enumerate(each.shape)}
     return "import functools\n\nimport tilelang\nimport torch\n\n" + _LAUNCHER.format(
         dynamic=[name for name in declared.dynamic if name in declared.parameters],
         facts=facts,
         named=[name for name in declared.parameters if name in (*shape.fields(), *facts)],
         schedule=declared.schedule_at(shape, target),
-        target=target.tilelang,
-        options=declared.pass_configs,
+        options=options | {"pass_configs": options.get("pass_configs", {}) | declared.pass_configs},
         dtypes=[each for each in contract.dtypes if each in declared.domain.get("dtype", contract.dtypes)],
         axes={dim.name: axes[dim.name] for dim in contract.dims},
         scalar_results=origin["scalar_results"],

@@ -97,6 +97,10 @@ def test_an_exported_model_gives_what_the_problem_does(tmp_path):
     with pytest.raises(UsageError, match="refuses `try:`"):
         export_model(kernel, contract, "cpu", tmp_path / "new.py")
 
+    kernel.write_text(PRELU + 'DOMAIN = {"rows": {"max": 4096}}\n')
+    with pytest.raises(UsageError, match="outside its DOMAIN"):
+        export_model(kernel, contract, "cpu", tmp_path / "new.py")
+
     kernel.write_text(PRELU)
     file = export_model(kernel, contract, "cpu", tmp_path / "new.py").file
     assert "was not tested" in file.read_text() and " pass." not in file.read_text()

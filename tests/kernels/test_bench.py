@@ -47,6 +47,10 @@ def test_a_folder_keeps_results_until_their_kernel_changes(files):
     assert Bench.model_validate_json((files / "out" / JSON).read_text()) == report
     assert "rejected: no figures" in (files / "out" / TABLE).read_text()
 
+    assert len(bench(["softmax"], TARGET, out=files / "out").kernels) == 2
+    (files / "swiglu.py").write_text("def build(): return 2\n")
+    assert [each.contract for each in bench(["softmax"], TARGET, out=files / "out").kernels] == ["softmax"]
+
     with pytest.raises(UsageError, match="would overwrite"):
         bench(NAMES, "cuda:sm_86", out=files / "out")
 
@@ -63,7 +67,7 @@ def test_each_kind_of_peer_has_its_own_mean_and_names_stay_text():
         shape = Shape(dims={"M": 1}, dtype="float16")
         return WorkloadProfile(workload="a|b", shape=shape, flops=99, bytes=9, time=times.pop("own"), peers=times)
 
-    workloads = [workload(blas=10, fused=40), workload(fused=90)]
+    workloads = [workload(blas=10, fused=40), workload(fused=90, PyTorch=200)]
     profile = Profile(kind="measured", ceiling_gigabytes_per_second=3000, ceiling_tflops=800, workloads=workloads)
     facts = {"kernel": "k.py", "key": "", "status": "accepted", "evidence": "timed", "findings": [], "tuned": []}
     kinds = {"blas": "vendor", "fused": "compiled"}
@@ -71,6 +75,6 @@ def test_each_kind_of_peer_has_its_own_mean_and_names_stay_text():
     report = Bench(target=TARGET, device="a card", kernels=[kernel], pending=[])
 
     means = {kind: (mean.geometric_mean, mean.lowest, mean.workloads) for kind, mean in report.means.items()}
-    assert means == {"any": (3, 1, 2), "vendor": (1, 1, 1), "compiled": (6, 4, 2)}
+    assert means == {"any": (3, 1, 2), "vendor": (1, 1, 1), "compiled": (6, 4, 2), "eager": (20, 20, 1)}
     assert r"| \<b>$x$ | a\|b | 10.0 |" in markdown(report)
     assert "<b>$x$" in "".join(ElementTree.fromstring(roofline_svg(report)).itertext())

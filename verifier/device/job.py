@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -24,6 +24,8 @@ from tilewright.verifier.findings import Fault
 MARK = "tilewright-running"
 _COPY = "a plain copy"
 _TRIES_FOR_MEMORY = 20
+_NO_MEMORY = Failure(code="timeout", message="The device has too little free memory for this shape.")
+Result = TypeVar("Result")
 
 
 def run(payload: dict[str, Any]) -> dict[str, Any]:
@@ -34,12 +36,13 @@ def run(payload: dict[str, Any]) -> dict[str, Any]:
     load = cache(pkgutil.resolve_name(payload["loader"]))
     turns.join(*payload["locks"])
     for number, task in enumerate(map(Task.model_validate, payload["tasks"])):
-        attempt = partial(_perform, contract, task, number, device, load)
-        reply.outcomes.append(outcome := _with_room(attempt, device))
+        reached = [0]
+        outcome = _with_room(partial(_perform, contract, task, number, device, load, reached), device)
+        reply.outcomes.append(outcome := outcome or Outcome(failures={reached[-1]: _NO_MEMORY}, fatal=reached[-1]))
         if outcome.fatal is not None or (outcome.failures and payload["stop_early"]):
             break
         if task.peers and reply.ceilings is None:
-            reply.ceilings = timing.ceilings(device)
+            reply.ceilings = _with_room(partial(timing.ceilings, device), device)
         hardware.return_memory(device)
     return reply.model_dump(mode="json")
 
@@ -51,8 +54,8 @@ def load_library(path: str) -> Callable[..., Any]:
     return tvm.runtime.load_module(path)
 
 
-def _with_room(attempt: Callable[[], Outcome], device: str) -> Outcome:
-    """Memory that other processes hold is soon free again."""
+def _with_room(attempt: Callable[[], Result], device: str) -> Result | None:
+    """None if the memory is lacking. What other processes hold is soon free again."""
     for _ in range(_TRIES_FOR_MEMORY):
         with suppress(torch.OutOfMemoryError):
             return attempt()
@@ -63,17 +66,19 @@ def _with_room(attempt: Callable[[], Outcome], device: str) -> Outcome:
         turns.leave()
         time.sleep(random.uniform(1, 6))
         turns.enter()
-    failure = Failure(code="timeout", message="The device has too little free memory for this shape.")
-    return Outcome(failures={0: failure}, fatal=0)
+    return None
 
 
-def _perform(contract: Contract, task: Task, number: int, device: str, load: Callable[[str], Any]) -> Outcome:
+def _perform(
+    contract: Contract, task: Task, number: int, device: str, load: Callable[[str], Any], reached: list[int]
+) -> Outcome:
     outcome, entrants = Outcome(), dict[int, Entrant]()
     bench, place = None, 0
     try:
         bench = Bench(contract, task.case, task.binaries[0].allocations, device)
         for place, binary in enumerate(task.binaries):
             print(MARK, number, place, file=sys.stderr, flush=True)
+            reached.append(place)
             try:
                 entrant = Entrant(bench, load(binary.library), binary.allocations)
                 entrant.check(task.sampled)

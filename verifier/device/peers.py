@@ -44,6 +44,7 @@ def _warmed(bench: Bench, peer: Peer) -> Callable[[], object]:
     given = bench.contract.call(peer.prepare, bench.case, *tensors) if peer.prepare else tensors
     call = partial(function, *given, **bench.contract.keywords(peer.call, bench.case))
     call()
+    hardware.module(bench.device).synchronize()
     return call
 
 
@@ -57,5 +58,6 @@ def _set_up_compiler() -> None:
     dynamo.config.recompile_limit = 256
     # Compiling takes many seconds of the host's, for which nobody should wait.
     dynamo.callback_handler.register_start_callback(lambda *_: turns.leave())
-    dynamo.callback_handler.register_end_callback(lambda *_: turns.enter())
+    # Its first call then chooses among configurations by timing them, which others' work would spoil.
+    dynamo.callback_handler.register_end_callback(lambda *_: turns.seize())
     turns.enter()

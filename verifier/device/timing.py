@@ -27,7 +27,7 @@ def race(
     # Read, not written: dirty lines would be written back while the next call is on the clock.
     ballast = torch.ones(hardware.cache_bytes(device) // (4 if device == "cpu" else 1), device=device)
     clock = _by_host if device == "cpu" else _by_events
-    samples: dict[Key, list[float]] = {key: [] for key in calls}
+    samples: dict[Key, list[tuple[float, bool]]] = {key: [] for key in calls}
     waits = {key: list(_HEAD_START_CYCLES) for key in calls}
     keys, rounds, number = list(calls), _ROUNDS[0], 0
     hardware.module(device).synchronize()
@@ -42,10 +42,10 @@ def race(
                     if not (late and number and waits[key][1:]):
                         break
                     del waits[key][0]
-                samples[key].append(microseconds)
+                samples[key].append((microseconds, late))
             number += 1
             if number == _WARM_UP_ROUNDS:
-                slowest = max(each[-1] for each in samples.values())
+                slowest = max(each[-1][0] for each in samples.values())
                 rounds = min(max(int(_MICROSECONDS_EACH / slowest), _ROUNDS[0]), _ROUNDS[1])
     return {key: _summary(each[_WARM_UP_ROUNDS:]) for key, each in samples.items()}
 
@@ -73,9 +73,10 @@ def _by_host(device: str, call: Callable[[], object], head_start: int) -> tuple[
     return (time.perf_counter() - start) * 1e6, False
 
 
-def _summary(samples: list[float]) -> Timing:
-    low, median, high = statistics.quantiles(samples, n=4)
-    return Timing(microseconds=round(median, 2), spread=round((high - low) / median, 4))
+def _summary(samples: list[tuple[float, bool]]) -> Timing:
+    low, median, high = statistics.quantiles([microseconds for microseconds, _ in samples], n=4)
+    mostly_late = 2 * sum(late for _, late in samples) > len(samples)
+    return Timing(microseconds=round(median, 2), spread=round((high - low) / median, 4), waits_for_host=mostly_late)
 
 
 def ceilings(device: str) -> Ceilings:

@@ -42,6 +42,14 @@ def enter() -> None:
 
 def leave() -> None:
     _lock("room", fcntl.LOCK_UN)
+    _lock("gate", fcntl.LOCK_UN)
+
+
+def seize() -> None:
+    """Until the next `leave` or `give_way`."""
+    leave()
+    _lock("gate", fcntl.LOCK_EX)
+    _lock("room", fcntl.LOCK_EX)
 
 
 def give_way() -> None:
@@ -52,9 +60,7 @@ def give_way() -> None:
 
 @contextmanager
 def alone() -> Iterator[None]:
-    leave()
-    _lock("gate", fcntl.LOCK_EX)
-    _lock("room", fcntl.LOCK_EX)
+    seize()
     try:
         yield
     finally:
