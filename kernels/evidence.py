@@ -45,7 +45,8 @@ class Shown(BaseModel, frozen=True):
         """A machine without the device or the toolchain shows less, and takes nothing back."""
         same = (self.kernel_hash, self.contract_hash) == (later.kernel_hash, later.contract_hash)
         ours, theirs = ((LEVELS.index(each.evidence), each.compiled) for each in (self, later))
-        return same and self.status == "accepted" and later.status != "rejected" and ours > theirs
+        weaker = later.status == "inconclusive" or (later.status == "accepted" and ours > theirs)
+        return same and self.status == "accepted" and weaker
 
 
 class _File(BaseModel):

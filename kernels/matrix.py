@@ -20,6 +20,7 @@ LEGEND = {
     "R": "accepted: run on a device",
     "C": "accepted: simulated and compiled",
     "S": "accepted: simulated and lowered",
+    "*": "after a letter: only within the kernel's own DOMAIN, which is narrower than the contract's",
     "~": "not verified since the kernel or its contract changed",
     "?": "not verified on this target yet",
     "x": "rejected or inconclusive on this target, for the reason below",
@@ -34,12 +35,14 @@ class Cell(BaseModel, frozen=True):
     # Only for a kernel that is accepted as it is now.
     evidence: Evidence | None = None
     compiled: bool = False
+    narrowed: bool = False
     why: str | None = None
 
     @property
     def mark(self) -> str:
         simulated = "C" if self.compiled else "S"
-        return _MARKS.get(self.evidence, simulated) if self.evidence else _MARKS.get(self.state, "x")
+        mark = _MARKS.get(self.evidence, simulated) if self.evidence else _MARKS.get(self.state, "x")
+        return mark + "*" * self.narrowed
 
 
 class Row(BaseModel, frozen=True):
@@ -68,7 +71,7 @@ def _cell(name: str, kernel: library.Entry | None, shown: evidence.Shown | None)
         return Cell(state="changed", path=kernel.path, why=f"{LEGEND['~']}; before that, {shown.status}")
     if shown.status != "accepted":
         return Cell(state=shown.status, path=kernel.path, why=shown.why)
-    return Cell(state="accepted", path=kernel.path, evidence=shown.evidence, compiled=shown.compiled)
+    return Cell(state="accepted", path=kernel.path, **shown.model_dump(include={"evidence", "compiled", "narrowed"}))
 
 
 def matrix(targets: Iterable[Target] | None = None) -> Matrix:

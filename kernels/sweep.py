@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 from filelock import Timeout
 
@@ -33,10 +34,14 @@ def sweep(
                     return
                 with suppress(Timeout), evidence.lock(target, name).acquire(blocking=False):
                     if _is_due(name, target, again):
-                        say = progress and (lambda step, title=f"{name} on {target.name}": progress(f"{title}: {step}"))
+                        say = partial(_say, progress, f"{name} on {target.name}") if progress else None
                         verdict = verify(library.find(name, target), name, target, device=device, progress=say)
                         evidence.note(verdict)
                         yield verdict
+
+
+def _say(progress: Callable[[str], None], title: str, step: str) -> None:
+    progress(f"{title}: {step}")
 
 
 def _is_due(name: str, target: Target, again: bool) -> bool:

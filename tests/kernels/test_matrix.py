@@ -76,7 +76,15 @@ def test_a_machine_that_shows_less_takes_nothing_back_but_a_rejection_does(kerne
         evidence.note(rejected.model_copy(update={"status": "accepted", "evidence": level, "findings": []}))
 
     assert (cell().evidence, cell().mark) == ("timed", "T")
+    assert not evidence.note(rejected.model_copy(update={"status": "inconclusive", "evidence": "timed"}))
     assert evidence.note(rejected) and cell().state == "rejected"
+
+
+def test_a_narrowed_kernel_is_marked(kernel):
+    narrowed = {"status": "accepted", "evidence": "simulated", "narrowed": {"N": {"multiple_of": 8}}}
+    evidence.note(verify(kernel, "swiglu", AMPERE).model_copy(update=narrowed))
+
+    assert cell().mark == "S*"
 
 
 def test_sweeps_at_once_share_the_work_and_lose_nothing(kernel):

@@ -48,6 +48,7 @@ def test_its_own_kernels_come_before_the_library(site):
     assert rows["swiglu"]["targets"]["acme:a1"]["state"] == "unverified"
 
 
+@pytest.mark.sweep
 def test_its_limits_rules_and_gaps_reach_the_verdict(site, tmp_path):
     kernel = site / "tilewright_acme/kernels/swiglu.py"
     (wide := tmp_path / "wide.py").write_text(kernel.read_text().replace("width=256", "width=1024"))

@@ -36,7 +36,7 @@ def show_matrix(cells: "Matrix") -> None:
         headings.append("kernel")
         rows = [[name, mark, str(only[name].path or "") if name in only else ""] for name, mark in rows]
     show_table(["operator", *headings], rows)
-    used = {mark for row in rows for mark in row}
+    used = {sign for column in cells.values() for cell in column.values() for sign in cell.mark}
     show("\n".join(["", *(f"{mark}  {meaning}" for mark, meaning in LEGEND.items() if mark in used)]))
     if reasons := refusals(cells):
         show("\n".join(["", *reasons]))
