@@ -40,7 +40,7 @@ class Asking:
             request, reply = self._next(arrivals)
             if isinstance(reply, Reply):
                 self._keep(request, reply)
-                crowded |= _filled_the_context(request, reply, self._job.options.reply_tokens)
+                crowded |= _filled_the_context(reply)
             else:
                 failures.append(reply)
         for failure in failures:
@@ -122,7 +122,7 @@ class Asking:
         self._history.save()
 
 
-def _filled_the_context(request: Request, reply: Reply, limit: int | None) -> bool:
-    """A reply that is cut off below every limit of ours, after a longer request, ran out of context."""
+def _filled_the_context(reply: Reply) -> bool:
+    """A reply that is cut off below its limit, after a longer request, ran out of context."""
     written, read = reply.output_tokens or 0, reply.input_tokens or 0
-    return reply.cut_off and written < min(filter(None, (read, request.tokens, limit)), default=0)
+    return reply.cut_off and written < min(filter(None, (read, reply.limit)), default=0)

@@ -13,8 +13,8 @@ from tilewright.verifier.verdict import Status, Timing, Verdict, WorkloadProfile
 
 # Gaps that another kernel could close. Any other comes from this machine, or from what was required of it.
 _AUTHORS_GAPS = ("unsupported", "timeout")
-# The simulator counts in a sample of the blocks, so a small difference means nothing.
-_LEAST_COUNTED_CHANGE = 1.05
+# In a model's time, or in counts from a sample of the blocks, a small difference means nothing.
+_LEAST_UNTIMED_CHANGE = 1.05
 
 
 class Candidate(BaseModel, frozen=True):
@@ -55,6 +55,13 @@ class Candidate(BaseModel, frozen=True):
         return {name: each.time for name, each in self.workloads.items() if each.time}
 
     @property
+    def modelled(self) -> dict[str, float]:
+        """The performance model's times, if it has one for every workload."""
+        found = {name: each.estimate for name, each in self.workloads.items()}
+        times = {name: each.microseconds for name, each in found.items() if each and not each.guessed}
+        return times if len(times) == len(found) and all(times.values()) else {}
+
+    @property
     def speeds(self) -> list[Speed]:
         return [
             Speed(
@@ -68,19 +75,22 @@ class Candidate(BaseModel, frozen=True):
         ]
 
     def beats(self, holder: "Candidate") -> bool:
-        """By the clock where the holder was timed. Otherwise it must count less of something, and more of nothing."""
+        """By the best that is known of the holder: its times, or else its modelled times, or else its counts."""
         if holder.times:
             names = list(holder.times)
             return set(names) <= set(self.times) and is_faster(self._time_on(names), holder._time_on(names))
         if not set(holder.workloads) <= set(self.workloads):
             return False
+        if theirs := holder.modelled:
+            ours = self.modelled
+            return bool(ours) and geometric_mean(theirs[name] / ours[name] for name in theirs) > _LEAST_UNTIMED_CHANGE
         ratios = [
-            (ours + 1) / (theirs + 1)
+            (new + 1) / (old + 1)
             for name, each in holder.workloads.items()
-            for ours, theirs in zip(_counts(self.workloads[name]), _counts(each), strict=True)
-            if ours is not None and theirs is not None
+            for new, old in zip(_counts(self.workloads[name]), _counts(each), strict=True)
+            if new is not None and old is not None
         ]
-        return bool(ratios) and max(ratios) < _LEAST_COUNTED_CHANGE and min(ratios) < 1 / _LEAST_COUNTED_CHANGE
+        return bool(ratios) and max(ratios) < _LEAST_UNTIMED_CHANGE and min(ratios) < 1 / _LEAST_UNTIMED_CHANGE
 
     def _time_on(self, workloads: list[str]) -> Timing:
         times = [self.times[name] for name in workloads]

@@ -14,15 +14,16 @@ _ABOUT_CARDS = "A `diff` in a card shows a mistake (-) and its fix (+), applied 
 # What a target holds for Tilewright's own use.
 _NOT_LIMITS = {"name", "backend", "arch", "cards", "tilelang", "dialect", "torch_device", "kernel_folders", "dtypes"}
 _NOT_LIMITS |= {"stand_in_dtype", "workload_elements", "peak", "simulator_checked_on", "sources"}
+_NOT_LIMITS |= {"compile_options", "simulated", "adapter", "plug_in"}
 
 
 def target_section(job: Job) -> str:
     target, needed = job.target, job.needed
-    limits = target.model_dump(exclude=_NOT_LIMITS)
+    limits = target.model_dump(exclude=_NOT_LIMITS, exclude_none=True)
     lines = [
         f"`{target.name}`" + (f": {', '.join(target.cards)}" if target.cards else ""),
         f"Its dialect is `import {target.dialect} as T`",
-        *(f"{name.replace('_', ' ')}: {value}" for name, value in limits.items() if value),
+        *(f"{name.replace('_', ' ')}: {value}" for name, value in limits.items() if value != {}),
         f"`dtype` is {' or '.join(needed.dtypes)}",
         f"The kernel's `DOMAIN` may be as narrow as `{json.dumps(needed.narrowed)}`, and no narrower."
         if needed.narrowed

@@ -53,7 +53,7 @@ def forge_each(
 ) -> list[Forged]:
     """One run for each target, with its own budgets. With several, each file goes to a folder named for its target."""
     operator, asked, chips = load_contract(contract), read_options(**options), dict.fromkeys(map(load_target, targets))
-    start = asked.start and read_start(*split(asked.start), asked.start_target)
+    start = read_start(*split(asked.start), asked.start_target) if asked.start else None
     say = progress or (lambda _: None)
     several = len(chips) > 1
 
@@ -89,7 +89,7 @@ def resume(name: str, *, progress: Progress | None = None, **changes: Any) -> Fo
     if "model" in changes and setup.options.model is None and setup.options.start is None:
         raise UsageError(f"Run {run.id} took its kernel from the library, so it has no author to change. Start anew.")
     options = read_options(**dict(setup.options) | ({"base_url": None} if "model" in changes else {}) | changes)
-    start = options.start and read_start(_given(run), split(options.start)[1], options.start_target)
+    start = read_start(_given(run), split(options.start)[1], options.start_target) if options.start else None
     job = _job(load_contract(setup.contract), load_target(run.target), options, start, progress or (lambda _: None))
     return _carry_out(job, run, resumed=True)
 
@@ -138,7 +138,7 @@ def _carry_out(job: Job, run: Run, resumed: bool, command: checkpoint.Command | 
             write_atomically(_given(run), job.start.text)
         history = History(job, run)
         history.save()
-        if command:
+        if command and author:
             command.begin(run)
         try:
             stopped = _work(history, author)

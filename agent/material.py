@@ -26,7 +26,8 @@ class Material:
         self._job, options = job, job.options
         self.withheld = ({job.contract.name} if options.withhold else set()) | set(() if options.library else names())
         self._backend = _card_backend(job.target)
-        self.cards = {card.id: card for card in all_cards() if options.cards and card.contract not in self.withheld}
+        cards = all_cards() if options.cards else []
+        self.cards = {card.id: card for card in cards if card.contract not in self.withheld}
         self.kernels = library.nearest(job.contract, job.target, self.withheld, limit=len(names()))
 
     def search(self, question: str, limit: int) -> list[Card]:
@@ -42,7 +43,7 @@ class Material:
 
     def on_findings(self, findings: Iterable[Finding]) -> list[Card]:
         found: dict[str, Card] = {}
-        for finding in (each for each in findings if each.severity != "warning"):
+        for finding in (each for each in findings if self.cards and each.severity != "warning"):
             cards = filter(self._serves, cards_for(finding.code, finding.message, len(all_cards())))
             found |= {card.id: card for card in list(cards)[:_CARDS_FOR_A_FINDING]}
         return list(found.values())

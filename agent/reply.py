@@ -35,6 +35,8 @@ class Reply(BaseModel, frozen=True, use_attribute_docstrings=True):
     cut_off: bool = False
     input_tokens: int | None = None
     output_tokens: int | None = None
+    limit: int | None = None
+    """The most tokens that it was allowed."""
     estimated: bool = False
     """Nobody reported the tokens, so they were estimated from the characters."""
     tool_calls: tuple[Call, ...] = ()

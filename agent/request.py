@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.agent.candidate import Candidate
 from tilewright.agent.explaining import card_section, finding_section, target_section
 from tilewright.agent.guide import guide_for
 from tilewright.agent.history import History
@@ -43,6 +42,7 @@ _HOW_TO_REPLY = (
     "The last such block is what is verified. Being right everywhere comes first, and speed on the workloads second."
 )
 _BY_THE_CLOCK = "A new kernel is tuned, and replaces it if the geometric mean of its times is lower beyond their noise."
+_BY_THE_MODEL = "Nothing can be timed here. A new kernel replaces it if its modelled time is lower."
 _BY_COUNTS = (
     "Nothing can be timed here. A new kernel replaces it if it moves fewer bytes of global memory, does fewer matrix "
     "FLOPs or spills less on some workload, and is worse in none of these."
@@ -137,16 +137,17 @@ class Requests:
             return []
         best = self._history.judged[number]
         profile = profile_text(best.verdict.profile) if best.verdict and best.verdict.profile else ""
-        chosen = [f"- {each.workload}: `{each.schedule}`" for each in best.schedules if each.origin != "file"]
-        cards = self._material.named(re.findall(r"[a-z0-9]+(?:-[a-z0-9]+)+|roofline|occupancy", profile))
+        chosen = [f"- {each.workload}: `{each.schedule}`" for each in best.schedules if each.result and each.schedule]
+        cards = self._material.named(advice.card for each in best.workloads.values() for advice in each.advice)
+        rule = _BY_THE_CLOCK if best.times else _BY_THE_MODEL if best.modelled else _BY_COUNTS
         return [
             "# Make it faster",
-            f"The best kernel so far is {f'that of attempt {number}' if number else 'the user’s own'}. It is accepted, "
-            f"and is kept unless yours is better. {_BY_THE_CLOCK if best.times else _BY_COUNTS} Change what the "
+            f"The best kernel so far is {f'that of attempt {number}' if number else 'the one that the user gave'}. "
+            f"It is accepted, and is kept unless yours is better. {rule} Change what the "
             "profile shows to be the limit, and put what a tuner should try in `SPACE`. If you see nothing to gain, "
             "say so with no code, and the run ends.",
             self._kernel(number),
-            "## Its profile\n\n" + fenced(_joined(profile, _counts(best)), "text"),
+            "## Its profile\n\n" + fenced(profile, "text"),
             "## The schedules that tuning chose\n\n" + "\n".join(chosen) if chosen else "",
             card_section("Cards for this profile", cards[: self.length.repair_cards], self._shown),
         ]
@@ -175,18 +176,6 @@ class Requests:
             else "It may be right, but that could not be shown. Write it with other constructs, or with less work.",
             card_section("Cards for these findings", cards, self._shown),
         ]
-
-
-def _counts(candidate: Candidate) -> str:
-    return "\n".join(
-        f"{name}: the kernel moves {each.counted_bytes:,} bytes, where {each.bytes:,} are needed"
-        + (
-            f", and does {each.counted_matrix_flops:,} matrix FLOPs for {each.flops:,}"
-            * bool(each.counted_matrix_flops)
-        )
-        for name, each in candidate.workloads.items()
-        if each.counted_bytes and each.counted_matrix_flops is not None
-    )
 
 
 def _up_to_its_example(guide: str) -> str:

@@ -61,7 +61,7 @@ class Provider:
     def _model(self, limit: int | None) -> Any:
         from langchain.chat_models import init_chat_model
 
-        settings = self._settings | ({"max_tokens": limit} if limit else {})
+        settings: dict[str, Any] = self._settings | ({"max_tokens": limit} if limit else {})
         return init_chat_model(self._name, model_provider=self._provider, **settings)
 
     def answer(self, request: Request) -> Reply:
@@ -74,7 +74,7 @@ class Provider:
             tools = self._tool_calling and bool(request.tools) and all(turn.reply.message for turn in request.turns)
             try:
                 model = self._model(limit).bind_tools(list(request.tools)) if tools else self._model(limit)
-                reply = self._read(model.invoke(self._messages(request, tools)))
+                reply = self._read(model.invoke(self._messages(request, tools)), limit)
             except Exception as error:
                 failure = self._diagnosis(error, limit, tools)
                 tries[failure] += 1
@@ -127,7 +127,7 @@ class Provider:
             messages += [ToolMessage(result, tool_call_id=call["id"]) for call, result in results]
         return messages
 
-    def _read(self, message: Any) -> Reply:
+    def _read(self, message: Any, limit: int | None) -> Reply:
         usage = message.usage_metadata or {}
         garbled = [call | {"args": None} for call in message.invalid_tool_calls]
         calls = [
@@ -140,6 +140,7 @@ class Provider:
             cut_off=any(str(message.response_metadata.get(field)).lower() in _CUT_OFF for field in _STOP_FIELDS),
             input_tokens=usage.get("input_tokens") or None,
             output_tokens=usage.get("output_tokens") or None,
+            limit=limit,
             tool_calls=tuple(calls),
             message=self._hidden({"content": message.content, "additional_kwargs": extras}) if calls else None,
         )

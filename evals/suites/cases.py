@@ -152,7 +152,7 @@ class Task(_OnATarget):
         stored = None if settings.fresh else cache.fetch(key)
         if stored and not stored.unfinished:
             return stored, True
-        options = settings.agent | {"start": self.start, "allow_narrowing": self.allow_narrowing}
+        options: dict[str, Any] = settings.agent | {"start": self.start, "allow_narrowing": self.allow_narrowing}
         options |= {"workloads": self.workloads, "require": self.require, "effort": settings.effort}
         if options["model"].startswith("relay:"):
             options["model"] += "/" + re.sub(r"\W", "_", f"{self}_{number + 1}")
@@ -194,6 +194,7 @@ def _measure(profile: WorkloadProfile) -> Measure:
     return Measure(
         **profile.model_dump(include={"workload", "time", "speedup", "counted_bytes", "counted_matrix_flops"}),
         shape=str(profile.shape),
+        modelled_microseconds=model.microseconds if (model := profile.estimate) and not model.guessed else None,
         peers={name: each.microseconds for name, each in profile.peers.items()},
         registers=max((each.registers for each in profile.launches if each.registers), default=None),
         spill_bytes=sum(spills) if spills else None,

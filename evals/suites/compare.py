@@ -13,9 +13,13 @@ from tilewright.verifier.verdict import LEVELS
 # A time has changed if it moved by more than this share, and by more than twice the two timings' spreads together.
 LEAST_CHANGE = 0.05
 _SPREADS = 2
-# The simulator counts in a sample of the blocks.
+# An estimate is rough: the simulator counts in a sample of the blocks.
 LEAST_COUNTED_CHANGE = 0.10
-_COUNTS = {"counted_bytes": "bytes of global memory moved", "counted_matrix_flops": "matrix FLOPs"}
+_COUNTS = {
+    "modelled_microseconds": "modelled time in µs",
+    "counted_bytes": "counted bytes of global memory",
+    "counted_matrix_flops": "counted matrix FLOPs",
+}
 _DIFF_LINES = 400
 
 
@@ -105,7 +109,7 @@ def _times(now: Measure, before: Measure) -> Iterator[Found]:
 
 
 def _resources(now: Measure, before: Measure, decide: bool) -> Iterator[Found]:
-    """Where there is a clock, it decides. Where there is none, more spills or more counted work are regressions."""
+    """Where there is a clock, it decides. Where there is none, more spills or a worse estimate are regressions."""
     at = f"at {now.workload}"
     if now.registers and before.registers and now.registers != before.registers:
         yield Found(f"registers {at}: {before.registers} to {now.registers}")
@@ -115,7 +119,7 @@ def _resources(now: Measure, before: Measure, decide: bool) -> Iterator[Found]:
     for count, what in _COUNTS.items():
         ours, theirs = getattr(now, count), getattr(before, count)
         if ours and theirs and abs(ours - theirs) > LEAST_COUNTED_CHANGE * theirs:
-            reason = f"{what} {at}: {theirs:,} to {ours:,} ({ours / theirs - 1:+.0%}), as the simulator counts"
+            reason = f"{what} {at}: {theirs:,} to {ours:,} ({ours / theirs - 1:+.0%}); an estimate"
             yield Found(reason, worse=decide and ours > theirs)
 
 

@@ -27,6 +27,7 @@ class Measure(BaseModel, frozen=True):
     speedup: float | None = None
     registers: int | None = None
     spill_bytes: int | None = None
+    modelled_microseconds: float | None = None
     counted_bytes: int | None = None
     counted_matrix_flops: int | None = None
 

@@ -8,8 +8,9 @@ from tilewright.agent import job
 from tilewright.agent.candidate import Candidate
 from tilewright.agent.record import load_run
 from tilewright.contracts.case import Shape
+from tilewright.knowledge.collection import find_card
 from tilewright.verifier.candidate import KernelFile
-from tilewright.verifier.verdict import Profile, Timing, Verdict, WorkloadProfile
+from tilewright.verifier.verdict import Advice, Estimate, Profile, Timing, Verdict, WorkloadProfile
 
 SHAPE = Shape(dims={"M": 4, "N": 24}, dtype="float16")
 
@@ -23,7 +24,13 @@ def profile(*workloads):
 
 
 def timed(microseconds, spread=0.01):
-    return {"time": Timing(microseconds=microseconds, spread=spread), "roofline_share": 0.5, "bound_by": "memory"}
+    advice = [Advice(code="narrow", message="Load more at once.", launch=0, card="wide-loads")]
+    time = Timing(microseconds=microseconds, spread=spread)
+    return {"time": time, "roofline_share": 0.5, "bound_by": "memory", "advice": advice}
+
+
+def modelled(microseconds, guessed=False, **fields):
+    return {"estimate": Estimate(microseconds=microseconds, limited_by="", limits={}, guessed=guessed), **fields}
 
 
 @pytest.fixture
@@ -50,7 +57,8 @@ def test_the_budget_goes_to_faster_kernels_and_the_best_is_kept(forge_swiglu, se
     assert "# takes 50" in forged.kernel.read_text()
     assert (forged.first_speeds[0].microseconds, forged.speeds[0].microseconds) == (100, 50)
     assert [each.follows for each in load_run(forged.record).attempts] == [None, 1, 2, 3]
-    assert "100.0 µs" in server.requests[1].partition("## Its profile")[2]
+    for needed in ("100.0 µs", "Load more at once.", find_card("wide-loads").title):
+        assert needed in server.requests[1].partition("## Its profile")[2]
     assert "## wrong-value" in server.requests[2]
     assert "# takes 50" in server.requests[3].partition("# Make it faster")[2]
 
@@ -86,12 +94,16 @@ def test_without_a_clock_optimising_has_to_be_asked_for(forge_swiglu, server, sw
         ([timed(90)], [timed(100)], True),
         ([timed(99)], [timed(100)], False),
         ([timed(90, spread=0.2)], [timed(100)], False),
+        ([timed(20, spread=0.4)], [timed(100, spread=1.3)], True),
         ([timed(50), timed(110)], [timed(100), timed(100)], True),
         ([timed(1)], [timed(100), timed(100)], False),
         ([{"counted_bytes": 1}], [timed(100)], False),
         ([{"counted_bytes": 500}], [{"counted_bytes": 1000}], True),
         ([{"counted_bytes": 990}], [{"counted_bytes": 1000}], False),
         ([{"counted_bytes": 500}, {"counted_bytes": 1200}], [{"counted_bytes": 1000}] * 2, False),
+        ([modelled(50, counted_bytes=2000)], [modelled(100, counted_bytes=1000)], True),
+        ([modelled(99, counted_bytes=1)], [modelled(100, counted_bytes=1000)], False),
+        ([modelled(50, guessed=True)], [modelled(100)], False),
         ([], [], False),
     ],
 )

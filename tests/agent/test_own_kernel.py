@@ -63,6 +63,7 @@ def test_a_port_gets_the_source_and_the_cards_on_both_backends(answering, swiglu
             assert (card.body.strip() in differences) == (backend in card.backends)
 
 
+@pytest.mark.sweep
 def test_several_targets_give_one_table_and_a_folder_each(swiglu, own, out):
     narrow = swiglu.domain | {"dtype": ["float16"]}
     command = ["forge", "swiglu", "--from", str(own(swiglu.source)), "--allow-narrowing", json.dumps(narrow)]

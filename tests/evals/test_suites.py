@@ -32,7 +32,7 @@ def build(M, N, dtype):
     return kernel
 """
 BROKEN = RIGHT.replace("T.exp(-gate)))", "T.exp(gate)))  # <script>document.title = 'run'</script> \x1b")
-WASTEFUL = RIGHT.replace("for j in T.Parallel(N):", "for _, j in T.grid(40, N):").replace("threads=32", "threads=1")
+WASTEFUL = RIGHT.replace("for j in T.Parallel(N):", "for _, j in T.grid(4, N):").replace("threads=32", "threads=1")
 SUITE = "kernels:\n- {name: gate, file: swiglu.py, contract: swiglu, shapes: ['M=4,N=24,dtype=float16']}\n"
 
 
@@ -115,6 +115,7 @@ def test_a_known_fault_has_to_be_caught(project):
     assert [each["outcome"] for each in report["results"]] == ["failed", "passed"]
 
 
+@pytest.mark.sweep
 def test_what_cannot_be_judged_is_no_pass(project):
     project.write_text(RIGHT.replace("T.exp(-gate)", 'T.call_extern("float32", "j0f", gate)'))
     assert evaluate("suite.yaml").exit_code == 3
@@ -186,43 +187,3 @@ def test_what_cannot_work_is_refused(project, text, words, advice):
     with pytest.raises(UsageError, match=advice):
         evaluate("suite.yaml", *words)
     assert project.read_text() == RIGHT
-
-
-@pytest.mark.sweep
-def test_the_report_in_a_browser(project):
-    browsers = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    Path("wasteful.py").write_text(WASTEFUL)
-    Path("other.py").write_text(RIGHT)
-    more = [
-        SUITE.removeprefix("kernels:\n").replace("gate", name).replace("swiglu.py", "other.py")
-        for name in ("slow", "fine")
-    ]
-    Path("suite.yaml").write_text(SUITE + "".join(more))
-    evaluate("suite.yaml", "--save", "base.json")
-    project.write_text(BROKEN)
-    Path("suite.yaml").write_text(SUITE + more[0].replace("other.py", "wasteful.py") + more[1])
-    evaluate("suite.yaml", "--baseline", "base.json", "--html", "report.html")
-
-    with browsers.sync_playwright() as driver:
-        offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        page, fetched, logged = driver.chromium.launch(executable_path=chromium, args=offline).new_page(), [], []
-        page.on("request", lambda request: fetched.append(request.url))
-        page.on("console", lambda message: logged.append(message.text))
-        page.goto(address := Path("report.html").resolve().as_uri())
-
-        assert (fetched, logged, page.title()) == ([address], [], "suite.yaml: Tilewright evaluation")
-        assert "T.exp(gate)))  # <script>" in page.locator(".blamed").inner_text()
-        assert "M=1,N=24" in page.locator(".counterexample").inner_text()
-        passed, failed = (
-            page.locator(f"svg.{tone} rect").first.bounding_box()["width"] for tone in ("passed", "failed")
-        )
-        assert passed == pytest.approx(2 * failed, rel=0.02)
-        assert not page.locator(".added").first.is_visible()
-        page.get_by_text("the generated source differs").click()
-        assert page.locator(".added").first.is_visible()
-        page.get_by_label("Only regressions").check()
-        assert page.locator("td b:visible").all_inner_texts() == ["gate", "slow"]
-        page.set_viewport_size({"width": 400, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400

@@ -94,7 +94,8 @@ def forge(
     elif contract is None:
         raise UsageError("Name a contract, as in `tilewright forge rms_norm`, or give --resume.")
     else:
-        operator, chips = load_contract(contract), [options.target_from(name) for name in target or [None]]
+        names: list[str | None] = [*target] if target else [None]
+        operator, chips = load_contract(contract), list(map(options.target_from, names))
         how["workloads"] = parse_workloads(shape, operator)
         with progress(f"forge {operator.name}") as say:
             results = agent.forge_each(operator, chips, fresh=fresh, progress=say, **how)

@@ -113,7 +113,7 @@ def _show_attempt(attempt: "Attempt") -> None:
     for turn in attempt.turns:
         calls = zip(turn.reply.calls(), turn.results or (), strict=False)
         parts += [("reply", turn.reply.text), *((f"look-up: {call.tool}", result) for call, result in calls)]
-    parts += [("reply", attempt.reply and attempt.reply.text), ("objection", attempt.objection)]
+    parts += [("reply", attempt.reply.text if attempt.reply else None), ("objection", attempt.objection)]
     parts += [(f"finding: {each.code}", each.message) for each in attempt.findings]
     show("\n\n".join(f"==== {title} ====\n{text.strip()}" for title, text in parts if text))
 
