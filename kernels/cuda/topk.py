@@ -116,7 +116,7 @@ def build(M, N, K, dtype, sorted, per_thread=32, part=8192):
 
                 if pieces == 1:
                     load(source, row, start, 0, keys)
-                for step in T.unroll(-(-bits // DIGIT)):
+                for step in T.serial(-(-bits // DIGIT)):  # Unrolled, this spills registers.
                     if surplus > 0:
                         shift = T.cast(T.max(bits - DIGIT * (step + 1), 0), "uint32")
                         for j in T.vectorized(own_buckets):
