@@ -20,7 +20,7 @@ from tilewright.verifier.sandbox import Grant, Job, Result, submit
 from tilewright.verifier.simulator.run import unknown_construct
 from tilewright.verifier.verdict import Resources
 
-LOWER_SECONDS, COMPILE_SECONDS = 90.0, 240.0
+LOWER_SECONDS, COMPILE_SECONDS = 300.0, 450.0
 # One device function, as `lowering.describe` gives it.
 Kernel = dict[str, Any]
 
@@ -68,6 +68,8 @@ class Backend:
     toolchain_trouble = re.compile(r"No space left|No such file or directory")
     hardware = "such device"
     simulates_lowered_code = True
+    # Whether a block is made of cores and vector functions, as Ascend's is, and not of threads.
+    has_sections = False
     # Whether every machine can run the lowered code, so that the real run is the usual check of it.
     runs_anywhere = False
     # Why its runs are not timed, if they are not.

@@ -74,10 +74,11 @@ class Run:
     last_store: dict[Storage, Place | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._deadline = time.monotonic() + self.seconds
+        # Of the processor, so that a busy machine does not change a verdict.
+        self._deadline = time.thread_time() + self.seconds
 
     def check_time(self, place: Place | None) -> None:
-        if time.monotonic() > self._deadline:
+        if time.thread_time() > self._deadline:
             message = f"The simulation was still running after {self.seconds:g} s. Look for a loop that never ends, "
             raise Fault("timeout", message + "or spread long serial loops over threads.", place)
 
