@@ -130,7 +130,7 @@ def _furnish(host: Frame, batch: Batch, launch: Launch, facts: Facts) -> None:
         batch.env[buffer.data] = allocate(host, buffer, facts, rows=rows, row=row)
     if host.compiled:
         barriers = sum(_bits(host, buffer) // 64 for buffer in launch.buffers if "barrier" in buffer.space)
-        batch.clocks = Clocks(batch.threads, barriers, host.run.warp)
+        batch.clocks = Clocks(batch.threads, barriers, host.run.warp, batch.cluster.index(batch), len(batch.cluster))
 
 
 def _roles(batch: Batch, facts: Facts) -> list[Mask]:

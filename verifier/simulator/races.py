@@ -6,7 +6,8 @@ accesses conflict when one changes the element and nothing orders them.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -177,14 +178,16 @@ def since(barrier: int) -> Unordered:
 class Clocks:
     """The order of compiled code: a vector clock for each warp, which barriers merge."""
 
-    def __init__(self, threads: int, barriers: int, warp: int) -> None:
+    def __init__(self, threads: int, barriers: int, warp: int, rank: int = 0, blocks: int = 1) -> None:
         self._warp = warp
         self.warps = -(-threads // warp)
-        # seen[w, a] is the first epoch of actor a that warp w is not yet ordered after; seen[w, w] is w's own epoch.
-        self.seen = np.zeros((self.warps, self.warps + barriers), np.int64)
+        # Each block of a cluster has its own stretch of actors, so that their clocks can be merged.
+        self._first = rank * (self.warps + barriers)
+        # seen[w, a] is the first epoch of actor a that warp w is not yet ordered after; for itself, its own epoch.
+        self.seen = np.zeros((self.warps, blocks * (self.warps + barriers)), np.int64)
 
     def epoch_of(self, threads: np.ndarray) -> np.ndarray:
-        return self.seen.diagonal()[threads // self._warp]
+        return self.seen.diagonal(self._first)[threads // self._warp]
 
     def barrier_actor(self, barrier: int) -> int:
         """Asynchronous writes that complete on an mbarrier are its doing, and no thread's."""
@@ -192,13 +195,29 @@ class Clocks:
 
     def release(self, warps: np.ndarray) -> np.ndarray:
         """Ends the warps' epochs, and returns all that they are ordered after."""
-        self.seen[warps, warps] += 1
+        self.seen[warps, self._first + warps] += 1
         return self.seen[warps].max(0)
 
     def acquire(self, warps: np.ndarray, clock: np.ndarray) -> None:
         self.seen[warps] = np.maximum(self.seen[warps], clock)
 
+    def acquire_phase(self, warps: np.ndarray, clock: Any, barrier: int, phase: int) -> None:
+        """Orders the warps after an mbarrier's arrivals, and after the writes that completed on it."""
+        clock = np.zeros_like(self.seen[0]) + clock
+        clock[self._first + self.warps + barrier] = phase
+        self.acquire(warps, clock)
+
+    @contextmanager
+    def lent_to(self, visitor: Clocks, warps: np.ndarray) -> Iterator[None]:
+        """While another block's warps write here, their order counts, and not that of this block's namesakes."""
+        own = self.seen[warps]
+        self.seen[warps] = visitor.seen[warps]
+        try:
+            yield
+        finally:
+            self.seen[warps] = own
+
     def unordered(self, earlier: np.ndarray, now: np.ndarray) -> np.ndarray:
         them, me = actor_of(earlier), actor_of(now)
-        unseen = epoch_of(earlier) >= self.seen[me // self._warp % self.warps, them // self._warp]
+        unseen = epoch_of(earlier) >= self.seen[me // self._warp % self.warps, self._first + them // self._warp]
         return unseen & (them != me)

@@ -38,10 +38,10 @@ class _ThreadBarrier:
     released: Any = 0
 
 
-def _arrive(frame: Frame, key: Any, holder: Any = None) -> _ThreadBarrier:
+def _arrive(frame: Frame, key: Any, holder: Any = None, orders: bool = True) -> _ThreadBarrier:
     barrier = (holder or frame.batch).sync.setdefault(key, _ThreadBarrier())
     barrier.arrived += len(frame.warps()) * frame.run.warp
-    if frame.batch.clocks:
+    if frame.batch.clocks and orders:
         barrier.clock = np.maximum(barrier.clock, frame.batch.clocks.release(frame.warps()))
     frame.batch.events += 1
     return barrier
@@ -131,12 +131,14 @@ def _cluster_barrier(frame: Frame, call: Call) -> Iterator[str]:
     while _pass_if_full(frame, barrier, sum(int(batch.live.sum()) for batch in cluster)) < frame.cluster_arrivals:
         yield "the other blocks of the cluster"
     synchronise(frame)
+    if frame.batch.clocks:
+        frame.batch.clocks.acquire(frame.warps(), barrier.released)
 
 
 @operation("tl.cluster_arrive", "tl.cluster_arrive_relaxed", kind="signals")
 def _cluster_arrive(frame: Frame, call: Call) -> None:
     frame.cluster_arrivals += 1
-    _arrive(frame, "cluster", frame.batch.cluster[0])
+    _arrive(frame, "cluster", frame.batch.cluster[0], orders=not call.op.endswith("relaxed"))
 
 
 @operation("tl.block_rank_in_cluster")
@@ -256,6 +258,4 @@ def _barrier_wait(frame: Frame, call: Call) -> Iterator[str]:
         pending.complete(races.stamp(frame.batch.ids, phase, clocks.barrier_actor(barrier.number)) if clocks else None)
     barrier.landed = []
     if clocks:
-        clock = np.zeros_like(clocks.seen[0]) + barrier.released
-        clock[clocks.warps + barrier.number] = barrier.phase
-        clocks.acquire(frame.warps(), clock)
+        clocks.acquire_phase(frame.warps(), barrier.released, barrier.number, barrier.phase)

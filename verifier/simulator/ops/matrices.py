@@ -98,11 +98,18 @@ def _fits_wgmma(frame: Frame, call: Call) -> bool:
     return bool(shaped and call.args[1].buffer.scope == "shared" and frame.batch.threads % 128 == 0)
 
 
+def _waits_for_wgmma(frame: Frame, call: Call) -> bool:
+    """Given a shape that fits, whether a plain T.gemm is sure to become a `wgmma` and a wait."""
+    a, b, c = (region.dtype for region in call.args[:3])
+    typed = a == b and ((c == "float32" and "float" in a and numbers.bits(a) in (8, 16)) or (a, c) == ("int8", "int32"))
+    return typed and frame.run.has_wgmma and "wg_wait" not in call.options
+
+
 def _accumulate(
     frame: Frame, call: Call, region: Region, a: Any, b: Any, keep: Any, reads: list[Access], wgmma: bool = False
 ) -> None:
     queue, rows, columns = _queue(call), split(a)[0].shape[-2], split(b)[0].shape[-1]
-    if queue is None and wgmma and frame.run.has_wgmma:
+    if queue is None and wgmma and _waits_for_wgmma(frame, call):
         # It runs behind the products that are in flight, and then waits for them all.
         frame.queues["wgmma"].wait(0)
     with working_on(frame, [region]) as (c,):

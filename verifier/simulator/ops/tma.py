@@ -1,7 +1,8 @@
 """The tensor memory accelerator as compiled code drives it: descriptors, boxes and swizzles."""
 
 import math
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -137,28 +138,29 @@ def _tma_load(frame: Frame, call: Call) -> None:
     _deliver(frame, source, target, barrier)
 
 
-def _deliver(frame: Frame, source: Address, target: Address, barrier: Any) -> None:
-    completes_on, (mask, thread, issued) = barrier_at(frame, barrier), _one_thread(frame)
+def _deliver(frame: Frame, source: Address, target: Address, barrier: Any, rank: int | None = None) -> None:
+    """With `rank`, to the same place and barrier in that block of the cluster."""
+    completes_on, (mask, thread, issued) = barrier_at(frame, barrier, rank), _one_thread(frame)
+    there = frame if rank is None else frame.in_block(rank)
+    mine, theirs = frame.batch.clocks, there.batch.clocks
+    if there.batch is not frame.batch:
+        data = next(var for var, value in frame.batch.env.items() if getattr(value, "storage", None) is target.storage)
+        target = replace(target, storage=there.batch.env[data].storage, _unmasked=None, _masked=None)
+    visit = theirs.lent_to(mine, frame.warps()) if mine and theirs and mine is not theirs else nullcontext()
     with frame.under(mask, thread):
-        written = store(frame, target, load(frame, source))
-        completes_on.pending.append(Pending(frame, written))
+        value = load(frame, source)
+    with visit, there.under(mask, thread):
+        written = store(there, target, value)
+        completes_on.pending.append(Pending(there, written))
     completes_on.advance(frame, 0, -issued * written.shape[VECTOR] * written.width // 8)
-
-
-def _reaching(frame: Frame, rank: int) -> Frame:
-    """Another block of the cluster, where a transfer is ordered after all that its issuer is."""
-    there = frame.in_block(rank)
-    if frame.batch.clocks and there.batch.clocks:
-        there.batch.clocks.acquire(frame.warps(), frame.batch.clocks.release(frame.warps()))
-    return there
 
 
 @operation("tl.tma_load_multicast", kind="signals")
 def _tma_multicast(frame: Frame, call: Call) -> None:
     descriptor, barrier, shared, members, *corner, _ = call.args
-    mask = frame.number(members)
-    for there in (_reaching(frame, rank) for rank in range(mask.bit_length()) if mask >> rank & 1):
-        _deliver(there, *_box(there, frame.evaluate(descriptor), shared, tuple(corner)), barrier)
+    (source, target), mask = _box(frame, frame.evaluate(descriptor), shared, tuple(corner)), frame.number(members)
+    for rank in (rank for rank in range(mask.bit_length()) if mask >> rank & 1):
+        _deliver(frame, source, target, barrier, rank)
 
 
 @operation("tl.tma_store")
