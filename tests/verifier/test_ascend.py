@@ -8,11 +8,19 @@ import sys
 import pytest
 import tilelang.ascend.language as T
 import torch
+from tilelang import tvm
 from tilelang.ascend.language import simd as S
 from tilelang.layout import make_ascend_compact_nz_layout
 
 import tilewright
+from tilewright.contracts.case import Shape
+from tilewright.contracts.catalogue import load_contract
+from tilewright.contracts.targets import TARGETS
 from tilewright.emulation.session import NotSimulated, SimulationError
+from tilewright.verifier.findings import Fault
+from tilewright.verifier.ir.reader import read
+from tilewright.verifier.program import Program
+from tilewright.verifier.static import checks
 
 X = torch.arange(1.0, 201.0)
 A, B = (torch.randint(-3, 4, (rows, 40), generator=torch.Generator().manual_seed(rows)).bfloat16() for rows in (50, 20))
@@ -350,6 +358,24 @@ def cores_by_hand(x, y, block):
 def test_what_is_not_understood_does_not_pass(body, reason):
     with pytest.raises(NotSimulated, match=reason):
         on_vector(body, size=64)
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_90a", "hip:gfx942", "cpu"])
+def test_cores_and_vector_functions_mean_nothing_elsewhere(target):
+    @T.prim_func
+    def with_cores(y: T.Tensor((2,), "float32")):
+        with T.MixedKernel(1) as (_, core):
+            y[core] = 0.0
+
+    @T.prim_func
+    def with_a_vf(y: T.Tensor((2,), "float32")):
+        with T.Kernel(1), T.SimtVF(threads=2):
+            y[T.get_thread_binding()] = 0.0
+
+    for kernel in (with_cores, with_a_vf):
+        program = Program(read(text := tvm.ir.save_json(kernel)), text, {}, {}, TARGETS[target])
+        with pytest.raises(Fault, match="only on Ascend"):
+            checks.check(program, load_contract("gemm"), program.target, Shape(dims={}, dtype="float16"))
 
 
 SCRIPT = """

@@ -29,6 +29,7 @@ from tilewright.verifier.program import Program
 from tilewright.verifier.simulator.memory import UNWRITTEN
 from tilewright.verifier.simulator.run import execute, facts_of, first_garbage, host_frame, unknown_construct
 from tilewright.verifier.static import patterns
+from tilewright.verifier.static.checks import refuse_sections
 
 # Compiled code is many times dearer to simulate, so unless asked it runs only after a cheap source, and not for long.
 _SETTLES_UP_TO, _SETTLING_BUDGET = 0.5, 5.0
@@ -55,7 +56,10 @@ class Kernel:
     @cached_property
     def function(self) -> Function:
         function = read(tvm.ir.save_json(self.prim_func))
-        function = self._on_ascend(function) if self.session.on_npu else function
+        if self.session.on_npu:
+            function = self._on_ascend(function)
+        else:
+            refuse_sections(function)
         if gap := unknown_construct(function):
             gap.message += " Register a model with tilewright.extern." if "C function" in gap.message else ""
             raise gap

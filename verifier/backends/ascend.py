@@ -27,6 +27,7 @@ class Ascend(Backend):
     no_toolchain = "CANN's bisheng was not found. Install the CANN toolkit, and put its bin folder on PATH"
     toolchain_trouble = re.compile(r"No space left|No such file or directory|file not found|Cannot find the bisheng")
     simulates_lowered_code = False
+    has_sections = True
 
     def as_traced(self, function: Function) -> Function:
         return as_on_ascend(function)

@@ -62,8 +62,8 @@ def _in_parallel(loop: Parallel, defined: Defined) -> Iterator[Fault]:
         return
     lanes = next((axis for axis in loop.axes[::-1] if _stride(stores[0], axis, defined) == 1), loop.axes[-1])
     for touch in used:
-        if message := _misread(touch, loop, lanes, stores[0], defined):
-            yield Fault("miscompiled", f"In a SimdVF, TileLang {message}.{_USE_THREADS}", touch.statement.place)
+        if mistake := _misread(touch, loop, lanes, stores[0], defined):
+            yield Fault("miscompiled", f"In a SimdVF, TileLang {mistake}.{_USE_THREADS}", touch.statement.place)
 
 
 def _misread(touch: Touch, loop: Parallel, lanes: Axis, first: Touch, defined: Defined) -> str | None:

@@ -11,7 +11,7 @@ from tilewright.verifier.backends import backend_for
 from tilewright.verifier.backends.base import check_threads
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.effects import touches
-from tilewright.verifier.ir.nodes import Buffer, Call, Const, Function, Launch, Statement
+from tilewright.verifier.ir.nodes import Buffer, Call, Const, Function, Launch, Section, Statement
 from tilewright.verifier.ir.walk import find, own_nodes
 from tilewright.verifier.program import MOST_SCRATCH_BYTES, Program, known_sizes, sizes_of
 from tilewright.verifier.simulator import numbers
@@ -27,6 +27,8 @@ def check(program: Program, contract: Contract, target: Target, shape: Shape) ->
         return
     try:
         if not program.checked:
+            if not backend_for(target).has_sections:
+                refuse_sections(program.function)
             check_allowed(program)
         _signature(program, contract, shape)
         if not program.checked:
@@ -39,6 +41,14 @@ def check(program: Program, contract: Contract, target: Target, shape: Shape) ->
         # The IR came from the candidate's process, and need not be anything that TileLang would write.
         raise Fault("unsupported", f"The IR cannot be checked ({type(error).__name__}: {error}).") from error
     program.checked.add(shape.shape)
+
+
+def refuse_sections(function: Function) -> None:
+    """The simulator gives them Ascend's meaning, with its implied barriers, which no other chip shares."""
+    by_cores = [launch for launch in find(function, Launch) if "cthread" in launch.options]
+    for statement in (*by_cores, *find(function, Section)):
+        message = "A VF, a core's section or another bare block of statements is modelled only on Ascend."
+        raise Fault("unsupported", message, statement.place)
 
 
 def suspicions(function: Function) -> list[Fault]:

@@ -82,7 +82,7 @@ def _private(launch: Launch, index: Axis | None) -> set[Var]:
     while known < len(own):
         known = len(own)
         for statement in (each for each in find(launch, Statement)[1:] if _is_each_cores(each, own)):
-            own |= {named.var for named in (*find(statement, Bind), *find(statement, Axis))}
+            own |= {bind.var for bind in find(statement, Bind)} | {axis.var for axis in find(statement, Axis)}
             own |= {touch.buffer.data for touch in touches(statement) if touch.writes} & registers
     return own
 

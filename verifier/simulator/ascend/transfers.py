@@ -193,7 +193,9 @@ class _Bursts:
     def __init__(self, frame: Frame, box: Box, counts: list[Any]) -> None:
         self._frame, self._box, self._start = frame, box, box.start()
         self._unit = BLOCK_BITS // numbers.bits(box.region.dtype)
-        length, rows, pitch = 1, 1, 0
+        length: Any = 1
+        rows: Any = 1
+        pitch: Any = 0
         for count, stride in zip(counts[::-1], box.strides()[::-1], strict=True):
             joins = (rows == 1) & ((count == 1) | (stride == length))
             pitch = np.where((rows == 1) & np.logical_not(joins), stride, pitch)

@@ -30,7 +30,7 @@ _PATTERNS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
     "PAT_Q": lambda lane, count: lane < count // 4,
     "PAT_M3": lambda lane, count: lane % 3 == 0,
     "PAT_M4": lambda lane, count: lane % 4 == 0,
-    **{f"PAT_VL{n}": (lambda lane, count, n=n: lane < n) for n in (1, 2, 3, 4, 8, 16, 32, 64, 128)},  # type: ignore[misc]
+    **{f"PAT_VL{n}": (lambda lane, count, n=n: lane < n) for n in (1, 2, 3, 4, 8, 16, 32, 64, 128)},
 }
 _LOGIC = {"pand": np.logical_and, "por": np.logical_or, "pxor": np.logical_xor, "pnot": np.logical_not}
 
