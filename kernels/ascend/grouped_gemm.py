@@ -39,7 +39,7 @@ def build(M, N, K, G, dtype, rows=128, cols=256, depth=256):
             b_tile = T.alloc_l1((cols, depth), dtype)
             total = T.alloc_l0c((rows, cols), "float32")
             sums = T.alloc_shared((half, cols), "float32")
-            slot, left = block // across, block % across * cols
+            slot, left = block % slots, block // slots * cols
             group, first, end = plan[slot, 0], plan[slot, 1], plan[slot, 2]
 
             if first < end:

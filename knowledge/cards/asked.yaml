@@ -46,11 +46,18 @@ ascend-pto:
 - "Does the pip wheel work on older Huawei A2 or A3 chips, or do I need another project?"
 - "Which tools must be installed to compile for pto, and can I view generated code without them?"
 - "An example from tilelang-ascend uses ascendc or npuir as its target, why doesn't it work here?"
+ascend-silent-miscompiles:
+- "My Ascend matmul on part of an L1 tile lowers without an error but gives wrong numbers, why?"
+- "Can I use reduce_min or a casting copy inside SimdVF?"
+- "A tile loses its contents between iterations of a pipelined loop on the NPU, what happened?"
 ascend-simd:
 - "How do I write explicit vector register instructions on the Ascend 950 for more speed?"
 - "When is it worth moving my NPU kernel from SimtVF threads to SimdVF?"
 - "How do I store half precision values and build lane masks with T.simd?"
 - "How do I keep a vector register accumulator across a loop, or broadcast a scalar, on Ascend?"
+ascend-two-vector-cores:
+- "Why does my fused Ascend kernel race with itself, or write only half of the rows?"
+- "How do I know which row of the accumulator a Vector core has, for a causal mask?"
 ascend-vector-kernels:
 - "T.Kernel rejects the threads keyword after I switched to the Ascend dialect, where does it go?"
 - "How do I port my CUDA RMSNorm or vector add kernel to a Huawei NPU?"
