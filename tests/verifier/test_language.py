@@ -56,6 +56,7 @@ def test_a_multicast_gives_every_member_the_first_one_s_tile():
     def main(A: T.Tensor((2, 64), "float32"), B: T.Tensor((2, 64), "float32")):
         with T.ClusterKernel(2, threads=32, cluster_dims=2) as block:
             tile, landed = T.alloc_shared((64,), "float32"), T.alloc_barrier([32])
+            T.cluster_sync()  # The other block must have set up its barrier.
             T.tma_copy(A[block, :], tile, barrier=landed[0], cluster_mask=3)
             T.mbarrier_arrive(landed[0])
             T.mbarrier_wait_parity(landed[0], 0)
