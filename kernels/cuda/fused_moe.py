@@ -1,36 +1,42 @@
-"""The routed experts of an MoE layer, as five launches with no word back to the host.
+"""The routed experts of an MoE layer, as six launches with no word back to the host.
 
-1. Sort the (token, choice) pairs by expert, and cut each expert's rows into tiles.
-2. Copy each token to its pairs' rows, so that both products read plain tiles.
-3. Multiply by w1. A block takes the same columns of the gate and of `up`, so SwiGLU happens in its registers.
-4. Multiply by w2.
-5. Gather each token's rows, and add them up by their routing weights.
+1. Sort the (token, choice) pairs by expert. Each expert's block counts all the ids: those below its own say where its
+   rows start.
+2. Cut each expert's rows into tiles, and list those with no gaps.
+3. Copy each token to its pairs' rows, so that both products read plain tiles.
+4. Multiply by w1. A tile takes the same columns of the gate and of `up`, so SwiGLU happens in its registers.
+5. Multiply by w2.
+6. Gather each token's rows, and add them up by their routing weights.
 
-The sort has one block for each expert, which counts all the ids: those below its own say where its rows start. An
-expert e whose rows start at `start` lists its tiles from slot start // rows + e on. That leaves room for a ragged last
-tile without knowing the other experts' counts, at the price of some empty slots, whose blocks do nothing.
+A tile may run on into the next expert's rows, or from the gate into `up`. The store drops those. On Hopper a product
+has one block for each multiprocessor, which takes tile after tile: one warp fills a ring of operands, and runs on into
+the next tile while two warpgroups store this one.
 """
 
 import tilelang.language as tl
 
 DYNAMIC = ["T"]
-SPACE = {"rows": [64, 128], "cols": [64, 128], "stages": [2, 3, 4]}
+SPACE = {"panel": [1, 8, 16], "blocks": [132]}
+SCHEDULES = [({"target": "cuda:sm_90a", "H": {"multiple_of": 8}, "I": {"multiple_of": 8}}, {"blocks": 132})]
 PASS_CONFIGS = {"tl.enable_fast_math": True}
 
-SHARED_KIB = {"cuda:sm_75": 64, "cuda:sm_80": 163, "cuda:sm_90a": 227, "cuda:sm_100a": 227}
-WARP, SORT_WARPS = 32, 8
-DEPTH = 64
+WARP, SORT_WARPS = 32, 16
+ROWS, COLS, DEPTH, STAGES = 128, 128, 64, 4
 LARGEST_FLOAT32 = 3.4e38
 PIECE = 1024  # Of a row, for the 128 threads of a block that only moves data.
 
 
-def build(T, H, I, E, K, dtype, clamp, target="cuda:sm_90a", rows=128, cols=128, stages=4):  # noqa: E741
-    slots = T * K // rows + E
+def build(
+    T, H, I, E, K, dtype, clamp,  # noqa: E741
+    target="cuda:sm_90a", target_shared_bytes=232448, target_warp=32, panel=8, blocks=0,
+):  # fmt: skip
+    """`blocks`, if it is not 0, is the size of a persistent grid."""
+    hopper = target == "cuda:sm_90a"
+    aligned = H % 8 == 0 and I % 8 == 0  # Asynchronous copies need rows aligned to 16 bytes.
+    slots = T * K // ROWS + E
     pieces = -(-H // PIECE)
-    stages = min(stages, (SHARED_KIB.get(target, 99) - 1) * 1024 // ((rows + 2 * cols) * DEPTH * 2))
-    stages = stages if H % 8 == 0 and I % 8 == 0 else 0  # Asynchronous copies need rows aligned to 16 bytes.
     limit = min(clamp, LARGEST_FLOAT32)
-    policy = tl.GemmWarpPolicy.FullRow if target == "cuda:sm_90a" else tl.GemmWarpPolicy.Square
+    policy = tl.GemmWarpPolicy.FullRow if hopper else tl.GemmWarpPolicy.Square
 
     def expert_of(experts, pair):
         """For an unused pair, and past the last, E."""
@@ -42,7 +48,7 @@ def build(T, H, I, E, K, dtype, clamp, target="cuda:sm_90a", rows=128, cols=128,
         return up * (gate / (1 + tl.exp(-gate)))
 
     @tl.macro
-    def sort(experts, pos, tiles):
+    def sort(experts, pos, spans):
         with tl.Kernel(E, threads=SORT_WARPS * WARP) as expert:
             counts = tl.alloc_shared((2, SORT_WARPS), "int32")
             start = tl.alloc_var("int32", init=0)
@@ -72,20 +78,38 @@ def build(T, H, I, E, K, dtype, clamp, target="cuda:sm_90a", rows=128, cols=128,
             for step in tl.serial(steps):
                 pair = (warp * steps + step) * WARP + lane
                 matches = expert_of(experts, pair) == expert
-                votes = tl.cast(tl.ballot(matches), "uint32")
+                votes = tl.cast(tl.ballot(matches) >> tl.cast(thread % target_warp // WARP * WARP, "uint64"), "uint32")
                 if matches:
                     earlier_lanes = (tl.uint32(1) << tl.cast(lane, "uint32")) - 1
                     pos[pair // K, pair % K] = start + rank + tl.cast(tl.popcount(votes & earlier_lanes), "int32")
                 rank += tl.cast(tl.popcount(votes), "int32")
 
-            first_slot = start // rows + expert
-            end_slot = tl.if_then_else(expert == E - 1, slots, (start + count) // rows + expert + 1)
-            for turn in tl.serial(tl.ceildiv(end_slot - first_slot, SORT_WARPS * WARP)):
-                tile = turn * SORT_WARPS * WARP + thread
-                if first_slot + tile < end_slot:
-                    tiles[first_slot + tile, 0] = expert
-                    tiles[first_slot + tile, 1] = start + tile * rows
-                    tiles[first_slot + tile, 2] = count - tile * rows  # The rows that are left, if above 0.
+            if thread == 0:
+                spans[expert, 0] = start
+                spans[expert, 1] = count
+
+    @tl.macro
+    def list_tiles(spans, tiles):
+        """For each slot: the expert, the first row, and the rows that are left. Then the number of slots in use."""
+        with tl.Kernel(E, threads=128) as expert:
+            counts = tl.alloc_fragment((128,), "int32")
+            before = tl.alloc_shared((1,), "int32")
+            for i in tl.Parallel(128):  # T.clear would give it no layout, and with one expert nothing else does.
+                counts[i] = 0
+            for turn in tl.serial(-(-E // 128)):
+                for i in tl.Parallel(128):
+                    if turn * 128 + i < expert:
+                        counts[i] += tl.ceildiv(spans[turn * 128 + i, 1], ROWS)
+            tl.reduce_sum(counts, before)
+            start, count = spans[expert, 0], spans[expert, 1]
+            for turn in tl.serial(tl.ceildiv(count, 128 * ROWS)):
+                tile = turn * 128 + tl.get_thread_binding()
+                if tile * ROWS < count:
+                    tiles[before[0] + tile, 0] = expert
+                    tiles[before[0] + tile, 1] = start + tile * ROWS
+                    tiles[before[0] + tile, 2] = count - tile * ROWS
+            if tl.And(expert == E - 1, tl.get_thread_binding() == 0):
+                tiles[slots, 0] = before[0] + tl.ceildiv(count, ROWS)
 
     @tl.macro
     def scatter(x, experts, pos, sorted_x):
@@ -97,49 +121,135 @@ def build(T, H, I, E, K, dtype, clamp, target="cuda:sm_90a", rows=128, cols=128,
                     row = pos[token, k]
                     tl.copy(piece, sorted_x[row, bx * PIECE])
 
-    @tl.macro
-    def first_product(sorted_x, w1, tiles, h):
-        across = -(-I // cols)
-        with tl.Kernel(slots * across, threads=2 * rows) as block:
-            a = tl.alloc_shared((rows, DEPTH), dtype)
-            gate_w = tl.alloc_shared((cols, DEPTH), dtype)
-            up_w = tl.alloc_shared((cols, DEPTH), dtype)
-            gate = tl.alloc_fragment((rows, cols), "float32")
-            up = tl.alloc_fragment((rows, cols), "float32")
-            slot, col = block // across, block % across * cols
-            expert, row, left = tiles[slot, 0], tiles[slot, 1], tiles[slot, 2]
-            if left > 0:
-                tl.clear(gate)
-                tl.clear(up)
-                for step in tl.Pipelined(tl.ceildiv(H, DEPTH), num_stages=stages):
-                    # Tiles may run on into the next expert's rows, or from the gate into `up`. The store drops those.
-                    tl.copy(sorted_x[row, step * DEPTH], a)
-                    tl.copy(w1[expert, col, step * DEPTH], gate_w)
-                    tl.copy(w1[expert, I + col, step * DEPTH], up_w)
-                    tl.gemm(a, gate_w, gate, transpose_B=True, policy=policy)
-                    tl.gemm(a, up_w, up, transpose_B=True, policy=policy)
-                for i, j in tl.Parallel(rows, cols):
-                    if i < left:
-                        h[row + i, col + j] = swiglu(gate[i, j], up[i, j])
+    def place(tile, down, across):
+        """Tiles go down a panel of slots before they go across, to share operands in L2."""
+        within, in_panel = tile % (panel * across), tile < down // panel * panel * across
+        slot = tl.if_then_else(in_panel, tile // (panel * across) * panel + within % panel, tile // across)
+        return slot, tl.if_then_else(in_panel, within // panel, tile % across)
 
     @tl.macro
-    def second_product(h, w2, tiles, y):
-        across = -(-H // (2 * cols))
-        with tl.Kernel(slots * across, threads=2 * rows) as block:
-            a = tl.alloc_shared((rows, DEPTH), dtype)
-            b = tl.alloc_shared((2 * cols, DEPTH), dtype)
-            acc = tl.alloc_fragment((rows, 2 * cols), "float32")
-            slot, col = block // across, block % across * 2 * cols
-            expert, row, left = tiles[slot, 0], tiles[slot, 1], tiles[slot, 2]
-            if left > 0:
-                tl.clear(acc)
-                for step in tl.Pipelined(tl.ceildiv(I, DEPTH), num_stages=stages):
-                    tl.copy(h[row, step * DEPTH], a)
-                    tl.copy(w2[expert, col, step * DEPTH], b)
-                    tl.gemm(a, b, acc, transpose_B=True, policy=policy)
-                for i, j in tl.Parallel(rows, 2 * cols):
-                    if i < left:
-                        y[row + i, col + j] = acc[i, j]
+    def release(free, count):
+        if tl.get_thread_binding() % 32 == 0:
+            tl.mbarrier_arrive(free[count % STAGES])
+
+    @tl.macro
+    def multiply(a_ring, b_ring, full, free, total, first, steps):
+        """`first` counts the steps of the block's earlier tiles."""
+        for step in tl.serial(steps):
+            at = (first + step) % STAGES
+            tl.barrier_wait(full[at], (first + step) // STAGES % 2)
+            tl.wgmma_gemm(
+                a_ring[at, :, :], b_ring[at, :, :], total, transpose_B=True, policy=policy, clear_accum=step == 0
+            )
+            tl.wait_wgmma(1)  # This step's product runs on. The stage of the one before is free.
+            if step > 0:
+                release(free, first + step - 1)
+        tl.wait_wgmma(0)
+        release(free, first + steps - 1)
+        tl.warpgroup_fence_operand(total, num_regs=COLS)
+
+    @tl.macro
+    def store_rows(c_tile, c, row, col, left):
+        for i, j in tl.Parallel(ROWS, COLS):
+            if i < left:
+                c[row + i, col // COLS * COLS + j] = c_tile[i, j]  # Shows the compiler that `col` is aligned.
+
+    @tl.macro
+    def store(piece, c_tile, c, row, col, left):
+        """Nothing waits for a whole tile's store until `c_tile` is needed again."""
+        tl.tma_store_wait()
+        tl.sync_threads(1, 256)
+        tl.copy(piece, c_tile)
+        tl.fence_proxy_async()
+        tl.sync_threads(1, 256)
+        if left >= ROWS:
+            tl.tma_copy(c_tile, c[row, col])
+        else:
+            store_rows(c_tile, c, row, col, left)
+
+    def halves(strip, gated):
+        """Where the two halves of a tile's weights start."""
+        return (strip * COLS, I + strip * COLS) if gated else (2 * strip * COLS, (2 * strip + 1) * COLS)
+
+    def extents(gated):
+        """The steps of a product, and its tiles across."""
+        return (-(-H // DEPTH), -(-I // COLS)) if gated else (-(-I // DEPTH), -(-H // (2 * COLS)))
+
+    @tl.macro
+    def persistent(a, b, tiles, c, gated):
+        steps, across = extents(gated)
+        with tl.Kernel(tl.min(blocks, slots * across), threads=384) as block:
+            a_ring = tl.alloc_shared((STAGES, ROWS, DEPTH), dtype)
+            b_ring = tl.alloc_shared((STAGES, 2 * COLS, DEPTH), dtype)
+            c_tile = tl.alloc_shared((ROWS, COLS), dtype)
+            total = tl.alloc_fragment((ROWS, 2 * COLS), "float32")
+            piece = tl.alloc_fragment((ROWS, COLS), dtype)
+            full, free = tl.alloc_barrier([32] * STAGES), tl.alloc_barrier([8] * STAGES)
+            slot, strip = tl.alloc_var("int32"), tl.alloc_var("int32")
+            thread, down = tl.get_thread_binding(), tiles[slots, 0]
+            turns = tl.ceildiv(down * across - block, blocks)
+            if thread < 256:
+                tl.inc_max_nreg(232)
+                for turn in tl.serial(turns):
+                    slot, strip = place(turn * blocks + block, down, across)
+                    row, left = tiles[slot, 1], tiles[slot, 2]
+                    multiply(a_ring, b_ring, full, free, total, turn * steps, steps)
+                    for half in (0,) if gated else (0, 1):
+                        # Over two axes, `piece` would be given the accumulator's layout, and be stored past its tile.
+                        for i, run, j in tl.Parallel(ROWS, COLS // 8, 8):
+                            piece[i, run * 8 + j] = total[i, half * COLS + run * 8 + j]
+                        if gated:
+                            for i, run, j in tl.Parallel(ROWS, COLS // 8, 8):
+                                gate = tl.cast(piece[i, run * 8 + j], "float32")
+                                piece[i, run * 8 + j] = swiglu(gate, total[i, COLS + run * 8 + j])
+                        store(piece, c_tile, c, row, halves(strip, gated)[half], left)
+                tl.tma_store_wait()
+            else:
+                tl.dec_max_nreg(40)
+                if thread < 288:
+                    for turn in tl.serial(turns):
+                        slot, strip = place(turn * blocks + block, down, across)
+                        expert, row = tiles[slot, 0], tiles[slot, 1]
+                        for step in tl.serial(steps):
+                            at, k = (turn * steps + step) % STAGES, step * DEPTH
+                            tl.barrier_wait(free[at], ((turn * steps + step) // STAGES + 1) % 2)
+                            tl.tma_copy(a[row : row + ROWS, k : k + DEPTH], a_ring[at, :, :], barrier=full[at])
+                            for half, col in enumerate(halves(strip, gated)):
+                                tl.tma_copy(
+                                    b[expert, col : col + COLS, k : k + DEPTH],
+                                    b_ring[at, half * COLS : (half + 1) * COLS, :],
+                                    barrier=full[at],
+                                )
+                            tl.barrier_arrive(full[at])
+
+    @tl.macro
+    def tile_by_tile(a, b, tiles, c, gated):
+        steps, across = extents(gated)
+        stages = min(STAGES, (target_shared_bytes - 1024) // ((ROWS + 2 * COLS) * DEPTH * 2)) * aligned
+        with tl.Kernel(slots * across, threads=256) as block:
+            a_tile = tl.alloc_shared((ROWS, DEPTH), dtype)
+            b_tiles = [tl.alloc_shared((COLS, DEPTH), dtype) for _ in range(2)]
+            c_tile = tl.alloc_shared((ROWS, COLS), dtype)
+            totals = [tl.alloc_fragment((ROWS, COLS), "float32") for _ in range(2)]
+            slot, strip = block // across, block % across
+            if slot < tiles[slots, 0]:
+                expert, row, left = tiles[slot, 0], tiles[slot, 1], tiles[slot, 2]
+                for total in totals:
+                    tl.clear(total)
+                for step in tl.Pipelined(steps, num_stages=stages):
+                    tl.copy(a[row, step * DEPTH], a_tile)
+                    for half, col in enumerate(halves(strip, gated)):
+                        tl.copy(b[expert, col, step * DEPTH], b_tiles[half])
+                    for half, total in enumerate(totals):
+                        tl.gemm(a_tile, b_tiles[half], total, transpose_B=True, policy=policy)
+                if gated:
+                    for i, j in tl.Parallel(ROWS, COLS):
+                        totals[0][i, j] = swiglu(totals[0][i, j], totals[1][i, j])
+                for half in (0,) if gated else (0, 1):
+                    tl.copy(totals[half], c_tile)
+                    store_rows(c_tile, c, row, halves(strip, gated)[half], left)
+
+    product = persistent if blocks and hopper and aligned else tile_by_tile
 
     @tl.macro
     def combine(y, experts, pos, weights, out):
@@ -164,15 +274,17 @@ def build(T, H, I, E, K, dtype, clamp, target="cuda:sm_90a", rows=128, cols=128,
         w2: tl.Tensor((E, H, I), dtype),
         out: tl.Tensor((T, H), dtype),
         pos: tl.Tensor((T, K), "int32"),
-        tiles: tl.Tensor((slots, 3), "int32"),
+        spans: tl.Tensor((E, 2), "int32"),
+        tiles: tl.Tensor((slots + 1, 3), "int32"),
         sorted_x: tl.Tensor((T * K, H), dtype),
         h: tl.Tensor((T * K, I), dtype),
         y: tl.Tensor((T * K, H), dtype),
     ):
-        sort(experts, pos, tiles)
+        sort(experts, pos, spans)
+        list_tiles(spans, tiles)
         scatter(x, experts, pos, sorted_x)
-        first_product(sorted_x, w1, tiles, h)
-        second_product(h, w2, tiles, y)
+        product(sorted_x, w1, tiles, h, gated=True)
+        product(h, w2, tiles, y, gated=False)
         combine(y, experts, pos, weights, out)
 
     return fused_moe
