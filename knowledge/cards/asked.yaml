@@ -1182,3 +1182,27 @@ windows-compiler:
 - "TileLang could not find VsDevCmd.bat although I have Visual Studio in a custom folder"
 - "Can I run natively on Windows with just pip and clang, without Visual Studio?"
 - "What does VsDevCmd.bat did not expose cl.exe mean and how do I fix it?"
+case-attention-overlap:
+- How do I get my attention forward kernel past cuDNN on an H100?
+- I issue wgmma early and wait later, so why does the softmax still not overlap?
+case-depthwise-registers:
+- My stencil kernel with a dynamic batch size runs far more integer instructions than FMAs
+- The CUDA source has a uint4 store but the SASS has four 32-bit stores
+case-e2m1-rounding:
+- My MXFP4 quantisation kernel is slower than the FP8 one although it writes fewer bytes
+- How do I round to e2m1 with ties to even on Hopper?
+case-heads-as-the-loop:
+- My FP8 indexer spends its time in the reduction over heads, what else can I do?
+- How do I store a tile fast when the row length is dynamic and has no alignment?
+case-latent-attention-roles:
+- My MLA kernel with a 512-wide accumulator is slow and spills, how should I split it?
+- How do I pipeline a paged or gathered load when only two tiles fit in shared memory?
+case-loads-in-flight:
+- My gather kernel has wide loads but is still slow for small batches
+- How do I get an elementwise kernel from 80% of copy bandwidth to 100%?
+case-recurrence-chain:
+- My gated delta rule prefill is bound by latency over a long sequence, how do I speed it up?
+- How do I keep a recurrent state in registers between matrix products?
+case-selection:
+- My MoE router repeats an argmax K times and is slow with 512 experts
+- How do I make a radix select top-k fast for long rows?
