@@ -31,7 +31,7 @@ def test_verify_prints_json_alone_and_exits_with_the_status():
     [
         (["verify", "absent.py", "--contract", "gemm"], "no kernel file"),
         (["verify", __file__, "--contract", "gem"], "Did you mean gemm"),
-        (["verify", __file__, "--contract", "gemm", "--target", "tpu"], "cuda:sm_90a"),
+        (["verify", __file__, "--contract", "gemm", "--target", "abacus"], "cuda:sm_90a"),
         (["verify", __file__, "--contract", "gemm", "--schedule", "rows=1"], "not JSON"),
         (["forge", "gemm", "--shape", "M=1"], "gives no N or K"),
         (["contracts", "show", "T.gem"], "T.gemm"),

@@ -11,7 +11,13 @@ from tilewright.verifier.ir.reader import read
 from tilewright.verifier.static.checks import check_primitives
 
 CUDA = [target for target in TARGETS.values() if target.backend == "cuda" and target.arch != "sm_70"]
-WRITTEN = [each for each in primitives().values() if not each.compiled_only]
+
+
+def on_cuda(primitive):
+    return any(target.name in primitive.targets for target in CUDA)
+
+
+WRITTEN = [each for each in primitives().values() if on_cuda(each) and not each.compiled_only]
 # These are refused while lowering, so that they need no nvcc.
 QUICK = ["T.async_copy", "T.tma_copy", "T.mbarrier_arrive", "T.pdl_sync", "T.wgmma_gemm", "T.tcgen05_gemm"]
 NO_USE = {
@@ -43,7 +49,11 @@ def traced(child, probe):
 
 
 def test_every_name_is_in_the_language(child):
-    names = [name for each in primitives().values() for name in (each.name, *each.aliases) if name.startswith("T.")]
+    def dialect(primitive):
+        return CUDA[0].dialect if on_cuda(primitive) else TARGETS[primitive.targets[0]].dialect
+
+    names = [(dialect(each), name) for each in primitives().values() for name in (each.name, *each.aliases)]
+    names = [(dialect, name.replace(".ascend.", ".")) for dialect, name in names if name.startswith("T.")]
     assert child.ask("missing_names", names) == {"missing": []}
 
 
@@ -104,7 +114,7 @@ def test_lowering_agrees_with_the_constraints(child, sizes):
 @pytest.mark.sweep
 def test_nvcc_agrees_on_every_primitive_and_target(many_children):
     """Many lower for any target, and only nvcc refuses them."""
-    if not many_children.ask("has_nvcc")["found"]:
+    if not many_children.ask("has_toolchain")["found"]:
         pytest.skip("needs nvcc")
     trials = [("what it supports", all_that_runs_on(target), target, True) for target in CUDA] + [
         (name, uses.kernel_of(use), target, False)

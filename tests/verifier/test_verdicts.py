@@ -67,7 +67,7 @@ def test_less_evidence_than_required_is_inconclusive_and_a_missing_compiler_is_o
 
     def without_nvcc(self, program, result):
         if result.value.pop("compiled", False):
-            result.value["no_nvcc"] = True
+            result.value["no_toolchain"] = True
         return build(self, program, result)
 
     monkeypatch.setattr(cuda.Cuda, "artifact", without_nvcc)

@@ -5,10 +5,11 @@ import logging
 import re
 import zlib
 from dataclasses import replace
+from functools import reduce
+from importlib import import_module
 
 import numpy as np
 import tilelang
-import tilelang.language as T
 import torch
 from tilelang import tvm
 from tilelang.backend.target import determine_target
@@ -85,8 +86,11 @@ def run_on_gpu(probe, arch):
 
 
 def missing_names(names):
-    return {"missing": [name for name in names if not hasattr(T, name.removeprefix("T."))]}
+    def has(dialect, name):
+        return reduce(lambda found, part: getattr(found, part, None), name.split(".")[1:], import_module(dialect))
+
+    return {"missing": [name for dialect, name in names if not has(dialect, name)]}
 
 
 def has_toolchain():
-    return {"found": cuda_jobs.has_nvcc()}
+    return {"found": cuda_jobs.has_toolchain()}
