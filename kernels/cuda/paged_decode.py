@@ -12,7 +12,7 @@ scores is not enough, since an unused slot may hold NaN, and 0·NaN is NaN.
 import tilelang.language as T
 
 DYNAMIC = ["B", "P", "W"]
-SPACE = {"splits": [4, 8, 16], "cols": [32, 64], "stages": [1, 2]}
+SPACE = {"splits": [3, 6, 12], "cols": [32, 64], "stages": [1, 2]}
 PASS_CONFIGS = {"tl.enable_fast_math": True, "tl.disable_warp_specialized": True}
 
 ROWS = 16  # The fewest that a tensor core takes.
@@ -20,7 +20,12 @@ LOG2_E = 1.4426950408889634
 NO_PEAK = -1e30  # Below every score, and yet finite, so that an empty split gets weight 0 and not NaN.
 
 
-def build(B, Hq, Hkv, D, P, page, W, dtype, splits=8, cols=64, stages=2):
+def build(
+    B, Hq, Hkv, D, P, page, W, dtype, target="cuda:sm_90a", target_shared_bytes=232448, splits=6, cols=64, stages=2
+):
+    while 4 * D * cols * stages + 2 * ROWS * (D + cols) + 2048 > target_shared_bytes:
+        cols, stages = (cols, stages - 1) if stages > 1 else (cols // 2, 1)
+    early_launch = target == "cuda:sm_90a"  # The second launch is set up while the first still runs.
     group, scale = Hq // Hkv, D**-0.5
     group_tiles = T.ceildiv(group, ROWS)
     by_columns = T.GemmWarpPolicy.FullCol
@@ -49,7 +54,8 @@ def build(B, Hq, Hkv, D, P, page, W, dtype, splits=8, cols=64, stages=2):
         peaks: T.Tensor((B, Hq, splits), "float32"),
         totals: T.Tensor((B, Hq, splits), "float32"),
     ):
-        with T.Kernel(B, Hkv * group_tiles, splits, threads=128) as (batch, heads, split):
+        # A token's heads are neighbours in the cache, so their blocks are too.
+        with T.Kernel(B * Hkv * group_tiles, splits, threads=128) as (unit, split):
             q_tile = T.alloc_shared((ROWS, D), dtype)
             k_tile = T.alloc_shared((cols, D), dtype)
             v_tile = T.alloc_shared((cols, D), dtype)
@@ -61,6 +67,9 @@ def build(B, Hq, Hkv, D, P, page, W, dtype, splits=8, cols=64, stages=2):
             total = T.alloc_fragment((ROWS,), "float32")
             tile_total = T.alloc_fragment((ROWS,), "float32")
 
+            if early_launch:
+                T.pdl_trigger()
+            batch, heads = unit // (Hkv * group_tiles), unit % (Hkv * group_tiles)
             kv_head = heads // group_tiles
             head = kv_head * group + heads % group_tiles * ROWS
             heads_left = (kv_head + 1) * group - head
@@ -105,6 +114,8 @@ def build(B, Hq, Hkv, D, P, page, W, dtype, splits=8, cols=64, stages=2):
                     totals[batch, head + i, split] = total[i]
 
         with T.Kernel(B, Hq, threads=D) as (b, h):
+            if early_launch:
+                T.pdl_sync()
             column = T.get_thread_binding()
             highest = T.alloc_var("float32", init=NO_PEAK)
             whole = T.alloc_var("float32", init=0)
