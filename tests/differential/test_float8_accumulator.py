@@ -43,6 +43,9 @@ def modelled(a, b, run):
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(
+    not torch.cuda.is_available() or torch.cuda.get_device_capability()[0] != 9, reason="needs a Hopper GPU"
+)
 @pytest.mark.parametrize("K", [32, 128, 1024])
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_model_gives_the_bits_of_the_device(kind, K):
