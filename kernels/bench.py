@@ -105,7 +105,8 @@ def bench(
 
     # Where the device is the processor, one verdict's simulation would slow another's timing.
     jobs = 1 if target.backend == "cpu" else min(jobs, len(todo))
-    for benched in (_side_by_side if jobs > 1 else _in_turn)(todo, jobs, deadline, progress or (lambda _: None)):
+    say = progress or (lambda _: None)
+    for benched in _side_by_side(todo, jobs, deadline, say) if jobs > 1 else _in_turn(todo, deadline, say):
         done[benched.contract] = benched
         report()
     _illustrate(finished := report(), folder)
@@ -120,16 +121,12 @@ def _wanted(
             f"A kernel file or a shape belongs to one contract, and {len(contracts)} were named. Name one."
         )
     wanted = {}
-    for contract in map(load_contract, contracts or _served(target)):
+    for contract in map(load_contract, contracts or sorted(library.serving(target))):
         path = Path(kernel).expanduser().resolve() if kernel else library.find(contract, target)
         wanted[contract.name] = _Work(
             contract.name, contract, path, target, shapes, stored_rows(path, contract, target)
         )
     return list(wanted.values())
-
-
-def _served(target: Target) -> list[str]:
-    return sorted({entry.contract for entry in library.entries() if entry.path.parent.name in target.kernel_folders})
 
 
 def _earlier(folder: Path, target: Target, device: str | None, asked: bool) -> list[Benched]:
@@ -160,7 +157,7 @@ def _library_unchanged(benched: Benched, target: Target) -> bool:
         return False
 
 
-def _in_turn(todo: list[_Work], jobs: int, deadline: float, say: Progress) -> Iterator[Benched]:
+def _in_turn(todo: list[_Work], deadline: float, say: Progress) -> Iterator[Benched]:
     for place, work in enumerate(todo):
         if place and time.monotonic() > deadline:
             return

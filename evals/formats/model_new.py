@@ -21,6 +21,7 @@ from tilewright.contracts.targets import Target, load_target
 from tilewright.evals.formats.imported import origin_of
 from tilewright.evals.formats.kernelbench import KIND
 from tilewright.kernels.export import check_place, check_standalone, own_part, read_kernel
+from tilewright.kernels.interface import target_data
 from tilewright.kernels.renaming import bound_names, free_name, used_names
 from tilewright.verifier.candidate import KernelFile, target_facts
 from tilewright.verifier.pipeline import verify
@@ -111,7 +112,7 @@ def export_model(
 
 def _launcher(file: KernelFile, contract: Contract, target: Target, origin: dict[str, Any], shape: Workload) -> str:
     declared, facts = file.declarations, target_facts(target)
-    options = {"target": target.tilelang, **target.compile_options}
+    options = target_data(target)["compile"]
     axes = {size: (place, axis) for place, each in enumerate(contract.inputs) for axis, size in enumerate(each.shape)}
     return "import functools\n\nimport tilelang\nimport torch\n\n" + _LAUNCHER.format(
         dynamic=[name for name in declared.dynamic if name in declared.parameters],

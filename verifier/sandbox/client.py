@@ -122,7 +122,7 @@ def share_cores(processes: int) -> None:
 
 def workers() -> int:
     """How many jobs run at once. A share is rounded up generously, since the others often have none queued."""
-    return cores() if _state.sharers == 1 else min(cores(), cores() // _state.sharers + 2)
+    return min(cores(), cores() // _state.sharers + 2)
 
 
 @functools.cache
