@@ -30,7 +30,7 @@ MX_VALID = (
     "No NaN codes. Scale bytes lie in 1 to 254. Scaled elements and their sums fit float32, though not float16, and c "
     "fits its dtype. Terms below 2⁻¹²⁶ may be flushed to 0."
 )
-ACCUMULATOR_SOURCE = "The FP8 accumulator's model matched 122,880 results of an NVIDIA H200 bit for bit"
+ACCUMULATOR_SOURCE = "The model of the FP8 accumulator that this bound assumes matched torch._scaled_mm on an H200"
 
 
 def elements(stored: Tensor) -> Tensor:
