@@ -1,6 +1,7 @@
 """Finds the Python files that a kernel or a user's function needs in order to be imported."""
 
 import ast
+import codecs
 import hashlib
 import os
 import warnings
@@ -34,7 +35,8 @@ def readable_sources(kernel_file: Path) -> tuple[Path, ...]:
 def source_hash(file: Path, source: str) -> str:
     """Of a file's text, and of the modules beside it that it imports."""
     helpers = (path.read_bytes() for path in sorted(readable_sources(file)) if path != file and path.is_file())
-    return hashlib.sha256(b"\0".join([source.encode(), *helpers])).hexdigest()[:16]
+    plain = (data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n") for data in helpers)
+    return hashlib.sha256(b"\0".join([source.encode(), *plain])).hexdigest()[:16]
 
 
 def _is_source(file: Path) -> bool:

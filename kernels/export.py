@@ -20,6 +20,7 @@ from tilewright.kernels import library
 from tilewright.kernels.interface import contract_data, function_text, literal, target_data, wiring_data
 from tilewright.kernels.renaming import bound_names, free_name, used_names
 from tilewright.verifier.candidate import without_header
+from tilewright.verifier.postponed import without_postponing
 
 # One row of `SCHEDULES`: the shapes that it serves, and build's arguments for them.
 Row = tuple[Mapping[str, Any], Mapping[str, Any]]
@@ -133,6 +134,7 @@ def _parts(path: Path, schedules: Sequence[Row]) -> tuple[str, str, str]:
     path = path.expanduser().resolve()
     source = _CODING.sub(r"\1utf-8", without_header(read_kernel(path)))
     check_standalone(source, path)
+    source = without_postponing(source)
     earlier = _PART.search(source)
     head, tail = (source[: earlier.start()], source[earlier.end() :]) if earlier else (source, "")
     try:

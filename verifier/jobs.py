@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import io
 import linecache
 import sys
 import traceback
@@ -12,6 +13,7 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
+from tilewright.verifier.postponed import resolve_postponed_annotations
 from tilewright.verifier.spans import attribute_to_callers
 
 _DECLARATIONS = ("SPACE", "DYNAMIC", "DOMAIN", "PASS_CONFIGS", "SCHEDULES")
@@ -46,7 +48,8 @@ def _reporting(job: Callable[[dict[str, Any]], dict[str, Any]]) -> Callable[[dic
 
 def _load(path: str, source: str) -> types.ModuleType:
     # TileLang reads a kernel's source again, and must get the text that was hashed, whatever the file holds by now.
-    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    linecache.cache[path] = (len(source), None, io.StringIO(source + "\n").readlines(), path)
+    resolve_postponed_annotations()
     folder, package = Path(path).parent, list[str]()
     while (folder / "__init__.py").is_file():
         package.insert(0, folder.name)
