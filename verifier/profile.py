@@ -11,7 +11,7 @@ from tilewright.verifier.performance.advice import advise
 from tilewright.verifier.performance.analysis import Analysis, analyse
 from tilewright.verifier.simulation import Simulated
 from tilewright.verifier.simulator import numbers
-from tilewright.verifier.verdict import Estimate, Resources, WorkloadProfile
+from tilewright.verifier.verdict import Estimate, Profile, Resources, WorkloadProfile
 
 # Measured ceilings are what good library code reaches. Data sheets lie up to about 1.5 times higher.
 _HEADROOM = 1.6
@@ -99,3 +99,21 @@ def measured(
     if figures["roofline_share"] >= _AT_THE_LIMIT:
         figures["advice"] = [each for each in static.advice if each.code in CODES]
     return static.model_copy(update=bound | figures)
+
+
+def measure(examination: Examination) -> None:
+    """Makes the estimated profile a measured one, if the workloads were timed. They are the last that were run."""
+    record, workloads = examination.record, examination.domain.workloads
+    if (reply := record.timed) is None or reply.ceilings is None or record.profile is None or not workloads:
+        return
+    with record.stage("profile"):
+        results = zip(workloads, record.profile.workloads, reply.outcomes[-len(workloads) :], strict=True)
+        profiles = [measured(examination.contract, *result, reply.ceilings) for result in results]
+    record.profile = Profile(
+        kind="measured",
+        device=reply.device,
+        ceiling_gigabytes_per_second=reply.ceilings.gigabytes_per_second,
+        ceiling_tflops=reply.ceilings.tflops,
+        workloads=profiles,
+    )
+    record.outcomes["profile"] = "passed"

@@ -35,10 +35,14 @@ class Packaging(Backend):
 
     def artifact(self, program: Program, result: Result) -> Artifact:
         artifact = super().artifact(program, result)
-        if "code" in (reply := result.value):
-            fields = {"format": _FORMAT, "host": reply["host"], "kernels": artifact.device_ir, "code": reply["code"]}
-            artifact.library = json.dumps(fields).encode()
+        if "code" in result.value:
+            artifact.library = packaged(result.value)
         return artifact
+
+
+def packaged(reply: dict[str, Any]) -> bytes:
+    kernels = {kernel["name"]: kernel["ir"] for kernel in reply["kernels"]}
+    return json.dumps({"format": _FORMAT, "host": reply["host"], "kernels": kernels, "code": reply["code"]}).encode()
 
 
 @dataclass(frozen=True)
