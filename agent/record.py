@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from tilewright.agent.reply import Reply
+from tilewright.contracts.documents import read_json
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.files import write_atomically
 from tilewright.verifier import store
@@ -23,7 +24,7 @@ _FOLDERS = re.compile(r"(?<![\w.:/)\]])/(?:[\w.@+~-]+/)+(?=[\w.])")
 def without_folders(text: str) -> str:
     """Cuts each absolute path down to its file name, for text that leaves this machine."""
     # The known roots go first, since they may hold spaces.
-    for root in (store.home(), Path.home()):
+    for root in filter(None, (store.home(), store.users_folder())):
         if root.name:
             text = text.replace(f"{root}/", "/root/")
     return _FOLDERS.sub("", text)
@@ -162,17 +163,4 @@ def find_run(name: str) -> Run:
 
 
 def load_run(path: Path) -> Run:
-    try:
-        return Run.model_validate_json(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Give the run.json that a forge run left.") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        if first["loc"] == ("format",):
-            raise UsageError(
-                f"{path} has format {first['input']!r}, and this Tilewright reads format 1. Upgrade it."
-            ) from None
-        where = ".".join(map(str, first["loc"])) or "the file"
-        raise UsageError(
-            f"{path} is not the record of a run ({where}: {first['msg']}). Give the run.json that a forge run left."
-        ) from None
+    return read_json(Run, path, "record of a run", "Give the run.json that a forge run left.")

@@ -8,6 +8,11 @@ class UsageError(ValueError):
     """Bad input from the user. The message names the cause and the next step; the command exits with 2."""
 
 
+def extra(name: str) -> str:
+    """How to get an extra. With Tilewright installed, pip adds just that, wherever Tilewright came from."""
+    return f"Tilewright's `{name}` extra brings it: python -m pip install 'tilewright[{name}]'"
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a name that is not in a table, with the nearest ones that are."""
     names = list(known)

@@ -8,11 +8,22 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """Readers see the old file or the new one, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    """Readers see the old file or the new one, never a part. A link stays, and what it leads to is replaced."""
     try:
-        with draft.open("w", encoding="utf-8", newline="") as stream:
+        if path.exists() and not path.is_file():
+            path.write_text(text, "utf-8", "replace")  # Such as /dev/null, which must not be replaced.
+        else:
+            _replace(Path(os.path.realpath(path)), text)
+    except OSError as error:
+        # A full disk names no file, and other errors name the draft.
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def _replace(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8", errors="replace", newline="") as stream:
             with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(path, draft)
             stream.write(text)

@@ -98,8 +98,12 @@ def tune(
         for result in search.verified_results(device):
             earlier = stored.get(shape_key(result.shape))
             if earlier is None or result.tried >= earlier.tried:
-                shelf.keep(result)
                 measured[shape_key(result.shape)] = result
+        try:
+            for result in measured.values():
+                shelf.keep(result)
+        except OSError as error:
+            search.notes.append(f"These schedules could not be stored, so `export` will not have them: {error}.")
 
     choices = []
     for each in wanted:

@@ -6,10 +6,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-import yaml
 from packaging.specifiers import SpecifierSet
 from pydantic import BaseModel, Field, StringConstraints, ValidationError, field_validator, model_validator
 
+from tilewright.contracts.documents import parse_yaml
 from tilewright.contracts.errors import UsageError, unknown
 from tilewright.knowledge.examples import Example, read_examples
 from tilewright.knowledge.matching import mentions, quotes
@@ -24,7 +24,6 @@ Backend = Literal["cuda", "hip", "cutedsl", "metal", "ascend", "pto", "webgpu", 
 Confidence = Literal["executed", "sourced", "inferred"]
 Phrase = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"\w")]
 
-SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 FRONT_MATTER = re.compile(r"\A---[ \t]*\n(.*?\n)---[ \t]*(?:\n|\Z)", re.DOTALL)
 
 
@@ -134,13 +133,13 @@ def parse_card(id: str, text: str) -> Card:
     body = text[header.end() :]
     try:
         # The leading newline makes YAML's line numbers the file's.
-        fields = yaml.load("\n" + header[1], SAFE_LOADER)
+        fields = parse_yaml("\n" + header[1])
         if isinstance(fields, dict) and isinstance(fields.get("format"), int) and fields["format"] > FORMAT:
             raise ValueError(f"it has format {fields['format']}, which needs a newer Tilewright")
         front = FrontMatter.model_validate(fields)
         examples = tuple(read_examples(body, first_line=header[0].count("\n") + 1))
         return Card(**dict(front), id=id, text=text, body=body, examples=examples)
-    except (ValueError, yaml.YAMLError) as error:
+    except ValueError as error:
         raise UsageError(f"Card {id} is malformed: {_explained(error)}. See docs/knowledge.md.") from None
 
 

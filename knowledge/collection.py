@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import version
 
-import yaml
-
+from tilewright.contracts.documents import parse_yaml
 from tilewright.contracts.errors import UsageError, unknown
-from tilewright.knowledge.card import CARDS, SAFE_LOADER, Card, load_cards
+from tilewright.knowledge.card import CARDS, Card, load_cards
 from tilewright.knowledge.team import team_cards
 from tilewright.verifier.findings import Finding
 
@@ -16,7 +15,7 @@ from tilewright.verifier.findings import Finding
 @cache
 def built_in_cards() -> tuple[Card, ...]:
     """Their `asked` is kept in a file apart, so that it takes no room in a reader's context."""
-    asked = yaml.load((CARDS / "asked.yaml").read_text("utf-8"), SAFE_LOADER)
+    asked = parse_yaml((CARDS / "asked.yaml").read_text("utf-8"))
     return tuple(card.model_copy(update={"asked": (*card.asked, *asked.get(card.id, ()))}) for card in load_cards())
 
 

@@ -56,7 +56,7 @@ def _note(id: str, title: str, text: str) -> Card:
 def _fields(front_matter: str) -> dict[str, Any]:
     try:
         fields = yaml.load(front_matter, yaml.BaseLoader)
-    except yaml.YAMLError:
+    except (yaml.YAMLError, RecursionError):
         return {}
     return {name: each for name, each in fields.items() if isinstance(each, str)} if isinstance(fields, dict) else {}
 

@@ -1,6 +1,5 @@
 """A team's own cards and notes. They live in the store, where no upgrade reaches, as they were given."""
 
-import codecs
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import Literal
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
+from tilewright.contracts.documents import read_text
 from tilewright.contracts.errors import UsageError, unknown
 from tilewright.contracts.files import write_atomically
 from tilewright.knowledge.card import Card
@@ -101,7 +101,7 @@ def _set_aside(file: Path, keep: bool = False) -> Path:
     names = (folder() / "earlier" / f"{file.stem}.{number}.json" for number in itertools.count(1))
     place = next(name for name in names if not name.exists())
     place.parent.mkdir(exist_ok=True)
-    place.write_bytes(file.read_bytes()) if keep else file.rename(place)
+    write_atomically(place, file.read_text("utf-8")) if keep else file.rename(place)
     return place
 
 
@@ -140,11 +140,4 @@ def _files(path: Path) -> list[Path]:
 def _read(file: Path) -> str:
     if not file.is_file() or file.stat().st_size > MOST_BYTES:
         raise UsageError(f"{file} is not a plain file of at most {MOST_BYTES >> 20} MiB. Split it, or leave it out.")
-    content = file.read_bytes()
-    try:
-        text = content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8 Markdown.")
-    return text
+    return read_text(file, "note", "Give a Markdown file.", MOST_BYTES)

@@ -39,7 +39,7 @@ def _read(point: metadata.EntryPoint) -> dict[str, Target]:
     if spec is None or not spec.submodule_search_locations:
         raise ValueError(f"its entry point names {point.value}, which is not an installed package")
     folder = Path(spec.submodule_search_locations[0]).resolve()
-    described = _File.model_validate(tomllib.loads((folder / FILE).read_text(encoding="utf-8")))
+    described = _File.model_validate(tomllib.loads((folder / FILE).read_text(encoding="utf-8-sig")))
     return {each.name: _placed(each, folder, point.name) for each in described.target}
 
 

@@ -16,9 +16,10 @@ import tilewright
 from tilewright.contracts.files import write_atomically
 from tilewright.evals.suites.report import Judged
 from tilewright.verifier import store
+from tilewright.verifier.sandbox.environment import NVCC_SETTINGS
 
 _COMPILERS = ("nvcc", "hipcc", "bisheng", "g++", "c++", "clang++")
-_SETTINGS = ("CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ASCEND_HOME_PATH")
+_SETTINGS = ("CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ASCEND_HOME_PATH", "CXX", *NVCC_SETTINGS)
 
 
 class _Entry(BaseModel):
@@ -37,7 +38,9 @@ def fetch(key: str) -> Judged | None:
 
 
 def keep(key: str, judged: Judged) -> None:
-    write_atomically(_file(key), _Entry(judged=judged).model_dump_json())
+    """A store that is full or read-only costs the next evaluation time, and this one nothing."""
+    with suppress(OSError):
+        write_atomically(_file(key), _Entry(judged=judged).model_dump_json())
 
 
 def folder() -> Path:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from tilewright.contracts.catalogue import load_contract, names
+from tilewright.contracts.documents import read_yaml
 from tilewright.contracts.domain import parse_workloads
 from tilewright.contracts.errors import UsageError, unknown
 from tilewright.contracts.model import Contract
@@ -110,7 +110,7 @@ def _folder(folder: Path, targets: list[Target]) -> Iterator[Case]:
         if own.is_file() or path.stem in names():
             contract = load_contract(own if own.is_file() else path.stem)
             yield from (Kernel(path.stem, contract, target, path=path) for target in targets)
-        elif re.search(rb"^def build\(", path.read_bytes(), re.MULTILINE):
+        elif re.search(rb"^(\xef\xbb\xbf)?def build\(", path.read_bytes(), re.MULTILINE):
             raise UsageError(
                 f"{path} is a kernel, and there is no contract {path.stem!r}. Name it after its contract, "
                 f"put that in {own}, or start its name with _ to leave it out."
@@ -118,14 +118,7 @@ def _folder(folder: Path, targets: list[Target]) -> Iterator[Case]:
 
 
 def _file(path: Path, targets: list[Target]) -> Iterator[Case]:
-    try:
-        suite = _File.model_validate(yaml.safe_load(path.read_bytes()))
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "the file"
-        raise UsageError(f"{path} is not a suite ({where}: {first['msg']}). See docs/evals.md.") from None
-    except yaml.YAMLError as error:
-        raise UsageError(f"{path} is not YAML: {' '.join(str(error).split())}. See docs/evals.md.") from None
+    suite = read_yaml(_File, path, "suite", "See docs/evals.md.")
 
     def existing(name: str) -> Path:
         if not (file := (path.parent / name).resolve()).is_file():

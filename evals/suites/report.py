@@ -5,10 +5,10 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from tilewright.agent.candidate import reasons
-from tilewright.contracts.errors import UsageError
+from tilewright.contracts.documents import read_json
 from tilewright.verifier.findings import Finding
 from tilewright.verifier.verdict import Evidence, Status, Timing
 
@@ -122,15 +122,4 @@ class Report(BaseModel, frozen=True):
 
 def load_baseline(path: Path) -> Report:
     advice = "Give a file that `tilewright eval --save` wrote, or for --save a new name."
-    try:
-        return Report.model_validate_json(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"Cannot read the baseline {path}: {error.strerror}. {advice}") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        if first["loc"] == ("format",):
-            raise UsageError(
-                f"{path} has format {first['input']!r}, and this Tilewright reads 1. Upgrade it."
-            ) from None
-        where = ".".join(map(str, first["loc"])) or "the file"
-        raise UsageError(f"{path} is not a baseline ({where}: {first['msg']}). {advice}") from None
+    return read_json(Report, path, "baseline", advice)

@@ -16,8 +16,8 @@ def recorded(**changes):
     ("text", "contract", "reason"),
     [
         (None, "swiglu", "Cannot read"),
-        ("not json", "swiglu", "not the record of a run"),
-        ("{}", "swiglu", "not the record of a run"),
+        ("not json", "swiglu", "not a record of a run"),
+        ("{}", "swiglu", "not a record of a run"),
         (recorded(format=2), "swiglu", "has format 2"),
         (recorded(attempts=[Attempt()]), "swiglu", "holds no reply"),
         (recorded(), "gemm", "for swiglu, not gemm"),

@@ -102,6 +102,10 @@ class Backend:
         probe = Job(f"{self.jobs}:has_toolchain", self.payload(), LOWER_SECONDS, grants=frozenset({"toolchain"}))
         return None if submit(probe).result().value is True else self.no_toolchain
 
+    def broken_toolchain(self) -> str | None:
+        """Why a compiler that is there does not work, if it does not. Finding out may take seconds."""
+        return None
+
     def as_traced(self, function: Function) -> Function:
         """What a traced function means on this backend, for the checks and the simulator."""
         return function
@@ -143,6 +147,8 @@ class Backend:
             self.check_limits(launch, kernel, resources)
         if error and not self.toolchain_trouble.search(error):
             raise Fault("compile-error", shortened(error), program.function.place)
+        if broken := reply.get("broken_toolchain"):
+            error = f"the compiler fails even on an empty kernel: {broken}"
         return Artifact(
             source=reply["source"],
             launches=launches,

@@ -3,7 +3,9 @@
 import re
 from functools import cache
 
+from tilewright.contracts.errors import extra
 from tilewright.verifier.backends.base import LOWER_SECONDS, Backend, Kernel
+from tilewright.verifier.compiler_text import shortened
 from tilewright.verifier.ir.nodes import Launch
 from tilewright.verifier.sandbox import Job, submit
 from tilewright.verifier.verdict import Resources
@@ -13,7 +15,7 @@ _STATIC_SHARED_BYTES = 48 << 10
 
 class Cuda(Backend):
     jobs = "tilewright.verifier.backends.cuda_jobs"
-    no_toolchain = "nvcc was not found. Tilewright's `nvcc` extra brings it: pip install '.[nvcc]'"
+    no_toolchain = f"nvcc was not found. {extra('nvcc')}"
     toolchain_trouble = re.compile(
         r"Unsupported gpu architecture|unsupported GNU version|Failed to preprocess host compiler|No space left"
         r"|No such file or directory|Cannot find compiler"
@@ -27,6 +29,13 @@ class Cuda(Backend):
         if arch.removesuffix("a") in known:
             return None
         return f"this nvcc does not compile for {arch}. Set CUDA_HOME to a toolkit that does"
+
+    def broken_toolchain(self) -> str | None:
+        probe = Job(f"{self.jobs}:trouble", self.payload(), LOWER_SECONDS, 8 << 30, grants=frozenset({"toolchain"}))
+        if not (trouble := submit(probe).result().value):
+            return None
+        advice = "CXX picks its host compiler, and CUDA_HOME the toolkit"
+        return f"nvcc fails on an empty kernel ({shortened(trouble, 300)}). {advice}"
 
     def resources(self, kernel: Kernel, log: str) -> Resources:
         report = re.search(rf"Function properties for {re.escape(kernel['name'])}\n(.*\n.*Used (\d+) registers.*)", log)

@@ -6,9 +6,13 @@ import subprocess
 from typing import Any
 
 import tilelang
+from tilelang import tvm
 from tilelang.contrib import nvcc
+from tilelang.cuda.backend import tilelang_callback_cuda_compile
 
 from tilewright.verifier.backends import lowering
+
+_EMPTY_KERNEL = '#include <tl_templates/cuda/common.h>\nextern "C" __global__ void empty() {}\n'
 
 
 def build(payload: dict[str, Any]) -> lowering.Reply:
@@ -33,4 +37,24 @@ def _compile(lowered: lowering.Lowered) -> lowering.Reply:
     # This makes ptxas report registers and spills, to the log.
     os.environ["TILELANG_VERBOSE"] = "1"
     tilelang.disable_cache()
-    return lowered.compile_with_tilelang()
+    try:
+        return lowered.compile_with_tilelang()
+    except MemoryError:
+        raise
+    except Exception:
+        if (trouble := _trouble(tvm.target.Target.current())) is None:
+            raise
+        return {"broken_toolchain": trouble}
+
+
+def trouble(payload: dict[str, Any]) -> str | None:
+    return _trouble(tvm.target.Target(payload["target"]))
+
+
+def _trouble(target: Any) -> str | None:
+    """Why nvcc fails on an empty kernel, if it does. Then its errors say nothing about any other."""
+    try:
+        tilelang_callback_cuda_compile(_EMPTY_KERNEL, target)
+    except Exception as error:
+        return lowering.compiler_error(error)
+    return None

@@ -2,6 +2,7 @@
 
 from importlib.util import find_spec
 
+from tilewright.contracts.errors import extra
 from tilewright.verifier.backends.base import Backend
 
 
@@ -11,7 +12,7 @@ class CuteDsl(Backend):
     def missing_lowering(self) -> str | None:
         if find_spec("cutlass"):
             return None
-        return "NVIDIA's CuTe DSL was not found. Tilewright's `cutedsl` extra brings it: pip install '.[cutedsl]'"
+        return f"NVIDIA's CuTe DSL was not found. {extra('cutedsl')}"
 
     def missing_toolchain(self) -> str | None:
         return self.no_toolchain

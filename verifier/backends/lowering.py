@@ -55,7 +55,7 @@ class Lowered:
 
 
 def build(payload: dict[str, Any], compile: Callable[[Lowered], Reply] | None = None) -> Reply:
-    """`compile` gives `compiled` and perhaps `library`, or `no_toolchain`; or it raises the compiler's error."""
+    """`compile` gives `compiled` and perhaps `library`, `no_toolchain` or `broken_toolchain`; or it raises."""
     try:
         target = determine_target(payload["target"], return_object=True)
         context = create_backend_context(target, None, "auto")
@@ -83,8 +83,12 @@ def build(payload: dict[str, Any], compile: Callable[[Lowered], Reply] | None = 
     except Exception as error:
         if reply is None:
             return {"lowering_error": f"{type(error).__name__}: {error}"}
-        text = str(error).rpartition("Compilation error:")[2].partition("\nCommand:")[0]
-        return reply | {"compile_error": text or type(error).__name__}
+        return reply | {"compile_error": compiler_error(error)}
+
+
+def compiler_error(error: Exception) -> str:
+    """Without the source and the command that TileLang puts around it."""
+    return str(error).rpartition("Compilation error:")[2].partition("\nCommand:")[0] or type(error).__name__
 
 
 def _compile_flags(function: Any) -> dict[str, list[str]]:

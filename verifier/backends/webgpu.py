@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
 
+from tilewright.contracts.errors import extra
 from tilewright.contracts.targets import Target
 from tilewright.verifier.backends.base import Artifact
 from tilewright.verifier.backends.packages import Packaging
@@ -42,7 +43,7 @@ class WebGpu(Packaging):
     no_toolchain = (
         "Mesa's software Vulkan driver was not found. On Debian: apt-get install mesa-vulkan-drivers libvulkan1"
         if find_spec("wgpu")
-        else "the wgpu package is missing. Tilewright's `webgpu` extra brings it: pip install '.[webgpu]'"
+        else f"the wgpu package is missing. {extra('webgpu')}"
     )
     untimed = "it ran on a software Vulkan driver, whose times say nothing about a GPU"
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import selectors
+import shutil
 import socket
 import subprocess
 import sys
@@ -22,6 +23,7 @@ CANCELLED = Result("crashed", error="the job was cancelled")
 
 _WARM_UP_SECONDS = 600.0
 _DYING_SECONDS = 10.0
+_LEAST_ROOM_BYTES = 1 << 20
 # Imports this very copy of Tilewright, without leaving the folder that holds it on the path.
 _BOOT = """\
 import sys
@@ -75,7 +77,16 @@ class Connection:
                 if isinstance(error, ConnectionError | FileNotFoundError) or not self.alive():
                     raise self._failure(str(error)) from error
                 raise SandboxError(f"The job could not be started: {error}") from error
-            return self._watch(job, lifeline, log, reply, cancelled)
+            result = self._watch(job, lifeline, log, reply, cancelled)
+            self._check_room(result)
+            return result
+
+    def _check_room(self, result: Result) -> None:
+        """A job that could not write its files or its reply says nothing about a kernel."""
+        with contextlib.suppress(OSError):
+            room = shutil.disk_usage(self._home)
+            if result is not CANCELLED and room.total and room.free < _LEAST_ROOM_BYTES:
+                raise SandboxError(f"The disk of {self._home.parent} is full. Free some of it, or set TMPDIR")
 
     def _watch(
         self, job: Job, lifeline: socket.socket, log: IO[bytes], reply: IO[bytes], cancelled: socket.socket

@@ -1,6 +1,7 @@
 """The environment variables that the server and its children get in place of the user's."""
 
 import os
+import shutil
 import site
 from pathlib import Path
 
@@ -8,7 +9,8 @@ TOOLKIT_HOMES = (
     *("CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ROCM_HOME"),
     *("BISHENG_HOME", "ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"),
 )
-_KEPT = (*TOOLKIT_HOMES, "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LANG")
+NVCC_SETTINGS = ("NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_KEPT = (*TOOLKIT_HOMES, *NVCC_SETTINGS, "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LANG")
 _KEPT_PREFIXES = ("LC_", "OPENBLAS_", "HIP_VISIBLE_", "ROCR_VISIBLE_", "ASCEND_OPP_", "ASCEND_RT_")
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TVM_NUM_THREADS")
@@ -19,6 +21,8 @@ def for_server(home: Path) -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if name in _KEPT or name.startswith(_KEPT_PREFIXES)}
     return {
         **kept,
+        # TileLang hands it to nvcc as the host compiler, which takes a program and no command line.
+        **({"CXX": str(Path(host).absolute())} if (host := shutil.which(os.environ.get("CXX", ""))) else {}),
         # The server has another working folder, so relative entries would change their meaning.
         **{name: os.pathsep.join(map(str, search_path(name))) for name in _SEARCH_PATHS if search_path(name)},
         **dict.fromkeys(_THREAD_COUNTS, "1"),

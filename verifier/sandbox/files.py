@@ -113,7 +113,7 @@ def _installed_in(entry: Path) -> list[Path]:
 
 @functools.cache
 def _toolchain() -> list[Path]:
-    compilers = [Path(found) for found in map(shutil.which, _COMPILERS) if found]
+    compilers = [Path(found) for found in map(shutil.which, (*_COMPILERS, os.environ.get("CXX", ""))) if found]
     homes = [os.environ.get(name) for name in TOOLKIT_HOMES]
     prefixes = {
         *map(Path, ("/", "/usr", "/usr/local", sys.prefix, sys.base_prefix, *filter(None, homes))),
