@@ -41,7 +41,7 @@ def run_launch(host: Frame, launch: Launch, facts: Facts) -> None:
     unstarted = deque(_batches(host, launch, facts, ids, grid, threads))
 
     def start() -> list[Frame]:
-        run.check_time(launch.place)
+        run.begin_batch(launch.place)
         batches = [Batch(run, launch, members, grid, threads) for members in unstarted.popleft()]
         for batch in batches:
             batch.global_shadows, batch.cluster, batch.env = shadows, batches, dict(host.env)

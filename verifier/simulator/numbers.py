@@ -78,7 +78,14 @@ def widen(values: Any) -> Any:
         return values
     if values.size >= _WORTH_TORCH and dtype in _TORCH and _torch_can_view(values):
         return torch.from_numpy(values.view(np.int16)).view(_TORCH[dtype]).float().numpy()
+    if values.size >= _WORTH_TORCH and dtype.itemsize == 1:
+        return _every_value(dtype).take(values.view(np.uint8))
     return values.astype(FLOAT32)
+
+
+@cache
+def _every_value(dtype: np.dtype) -> np.ndarray:
+    return np.arange(256, dtype=np.uint8).view(dtype).astype(FLOAT32)
 
 
 def convert(values: Any, dtype: np.dtype) -> Any:

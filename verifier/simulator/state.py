@@ -46,6 +46,8 @@ class Work:
 class Run:
     function: Function
     seconds: float = math.inf
+    # A loop that never ends keeps one batch of blocks running, and is caught sooner by this.
+    batch_seconds: float = math.inf
     warp: int = 32
     # Off under the pass option that removes TileLang's guards on element accesses.
     guards: bool = True
@@ -75,12 +77,18 @@ class Run:
 
     def __post_init__(self) -> None:
         # Of the processor, so that a busy machine does not change a verdict.
-        self._deadline = time.thread_time() + self.seconds
+        self._started = self._batch_started = time.thread_time()
+
+    def begin_batch(self, place: Place | None) -> None:
+        self.check_time(place)
+        self._batch_started = time.thread_time()
 
     def check_time(self, place: Place | None) -> None:
-        if time.thread_time() > self._deadline:
-            message = f"The simulation was still running after {self.seconds:g} s. Look for a loop that never ends, "
-            raise Fault("timeout", message + "or spread long serial loops over threads.", place)
+        now = time.thread_time()
+        for started, limit in ((self._started, self.seconds), (self._batch_started, self.batch_seconds)):
+            if now - started > limit:
+                message = f"The simulation was still running after {limit:g} s. Look for a loop that never ends, "
+                raise Fault("timeout", message + "or spread long serial loops over threads.", place)
 
     def mark(self, code: str, what: str, place: Place | None) -> np.uint8:
         """The number that stands for an origin in a taint."""

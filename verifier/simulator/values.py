@@ -158,5 +158,7 @@ def one_or_other(first: Mask, second: Mask) -> Mask:
 
 def first_where(values: Any, mask: Mask) -> Any:
     """The value in the first lane that `mask` holds."""
+    if type(values) is int:
+        return values
     values, mask = np.broadcast_arrays(ranked(values), mask)
     return values[np.unravel_index(mask.argmax(), mask.shape)].item()

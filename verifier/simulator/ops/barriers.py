@@ -12,7 +12,7 @@ from tilewright.verifier.simulator.addresses import pointer_value
 from tilewright.verifier.simulator.frame import Frame
 from tilewright.verifier.simulator.pending import Pending
 from tilewright.verifier.simulator.table import operation
-from tilewright.verifier.simulator.values import both, first_where, negated, ranked, simplest
+from tilewright.verifier.simulator.values import Affine, both, first_where, negated, ranked, simplest
 
 _WARPGROUP = 4
 
@@ -185,7 +185,7 @@ class MBarrier:
 def barrier_at(frame: Frame, expression: Any, rank: int | None = None) -> MBarrier:
     pointer = pointer_value(frame, expression)
     index = first_where(pointer.bits, frame.mask) // 64
-    if both(frame.mask, simplest(ranked(pointer.bits) != index * 64)) is not False:
+    if both(frame.mask, simplest(Affine.of(pointer.bits).array() != index * 64)) is not False:
         raise frame.fault("unsupported", "Threads of one role name different mbarriers at once, which is not modelled.")
     if not 0 <= index < pointer.storage.bits // 64:
         raise frame.fault("out-of-bounds", f"There is no barrier {index} in `{pointer.storage.name}`.")
