@@ -10,7 +10,7 @@ from tilewright.agent.job import Job
 from tilewright.agent.record import Run
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.files import write_atomically
-from tilewright.verifier.pipeline import tilelang_version
+from tilewright.verifier.identity import Identity
 
 _REPEATED = "This is the same kernel as an earlier one, so its verdict stands."
 
@@ -75,19 +75,13 @@ class History:
 
     def _stored(self, number: int) -> Candidate | None:
         """Only while it still speaks of the same bytes, contract and TileLang. Anything else is judged again."""
-        from tilewright.verifier.candidate import KernelFile
-
         with suppress(OSError, ValidationError, UsageError):
             candidate = Candidate.model_validate_json(self._file(number).read_bytes())
             if candidate.source and not candidate.source.is_file():
                 return None
             if (verdict := candidate.verdict) is None:
                 return candidate
-            now = KernelFile(verdict.kernel).hash, self.job.contract.hash, tilelang_version()
-            if verdict.status != "inconclusive" and now == (
-                verdict.kernel_hash,
-                verdict.contract.hash,
-                verdict.tilelang,
-            ):
+            now = Identity.now(verdict.kernel, self.job.contract)
+            if verdict.status != "inconclusive" and now == Identity.of(verdict):
                 return candidate
         return None

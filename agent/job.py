@@ -16,6 +16,7 @@ from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target
 from tilewright.kernels.export import Row, export
 from tilewright.kernels.tune import tune
+from tilewright.verifier import workers
 from tilewright.verifier.pipeline import verify
 
 # Of the time that is left. The rest is for verifying the schedules, and for further kernels.
@@ -56,7 +57,8 @@ class Job:
                 return Candidate(source=source, objection=without_folders(str(error)))
             # The verifier reports this one with its line.
             file = source
-        verdict = verify(
+        verdict = workers.call(
+            verify,
             file,
             self.contract,
             self.target,

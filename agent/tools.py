@@ -20,6 +20,7 @@ from tilewright.contracts.errors import UsageError, unknown
 from tilewright.contracts.files import write_atomically
 from tilewright.contracts.page import page, primitive_page
 from tilewright.contracts.primitives import load_primitive, primitives
+from tilewright.verifier import workers
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.pipeline import verify
 
@@ -111,7 +112,7 @@ class CheckKernel(Tool):
     def result(self, job: Job, material: Material) -> str:
         case = parse_case(self.case, job.contract)
         with _as_file(self.kernel, material) as file:
-            verdict = verify(file, job.contract, job.target, case=case, device=False, progress=job.step)
+            verdict = workers.call(verify, file, job.contract, job.target, case=case, device=False, progress=job.step)
             finding = verdict.findings[0]
             if finding.code == "not-shown":
                 return f"{finding.message.partition(' Verify it')[0]} Only your answer gets a verdict."

@@ -1,7 +1,6 @@
 """The mutation study: `python -m tilewright.evals.mutation --out results.jsonl`."""
 
 import sys
-from concurrent.futures import BrokenExecutor
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -81,5 +80,3 @@ if __name__ == "__main__":
     except UsageError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
-    except BrokenExecutor:
-        sys.exit("A worker died, perhaps for lack of memory. Results so far are kept; run again with fewer --workers.")

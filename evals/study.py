@@ -1,19 +1,16 @@
 """Works through the mutation study on several cores, and records each result as it comes."""
 
-import multiprocessing
-import os
-import threading
 import time
 import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice, zip_longest
-from multiprocessing.queues import SimpleQueue
 
 from tilewright.evals.mutants import Subject
 from tilewright.evals.results import Judgement, Phase, Results, Row
-from tilewright.verifier import sandbox
+from tilewright.verifier.workers import Processes, call, start
 
 Job = tuple[Subject, Phase]
 
@@ -49,46 +46,19 @@ def run(study: Study, results: Results, workers: int, seconds: float | None, tel
     def waiting() -> Iterator[Job]:
         return ((subject, phase) for subject, phase in study.jobs(results) if (subject.id, phase) not in taken)
 
-    context, others = multiprocessing.get_context("spawn"), set(multiprocessing.active_children())
-    places: SimpleQueue[int] = context.SimpleQueue()
-    for place in range(workers):
-        places.put(place)
-    with ProcessPoolExecutor(workers, context, _settle, (places, workers)) as pool:
-        try:
-            while True:
-                for subject, phase in islice(waiting(), workers - len(running)):
-                    taken.add((subject.id, phase))
-                    earlier = results.rows.get((subject.id, "simulate"))
-                    running.add(pool.submit(_perform, subject, phase, results.target, earlier))
-                left = None if deadline is None else max(deadline - time.monotonic(), 0)
-                done, running = wait(running, left, FIRST_COMPLETED)
-                for future in done:
-                    results.add(row := future.result())
-                    tell(row)
-                if not done:
-                    return len(running) + len(list(waiting()))
-        finally:
-            # Each sandbox server ends with its worker, and takes its jobs along.
-            for worker in set(multiprocessing.active_children()) - others:
-                worker.terminate()
-
-
-def _settle(places: "SimpleQueue[int]", workers: int) -> None:
-    """Keeps a worker to its share of the cores, from which its sandbox learns how many compilations to start."""
-    if hasattr(os, "sched_setaffinity"):
-        cores, share = sorted(os.sched_getaffinity(0)), max(sandbox.cores() // workers, 1)
-        first = places.get() * len(cores) // workers
-        os.sched_setaffinity(0, cores[first : first + share])
-        sandbox.cores.cache_clear()
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    sandbox.start()
-
-
-def _end_with_parent() -> None:
-    """A parent that is killed cannot end its workers."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+    with Processes(workers):
+        while True:
+            for subject, phase in islice(waiting(), workers - len(running)):
+                taken.add((subject.id, phase))
+                earlier = results.rows.get((subject.id, "simulate"))
+                running.add(start(partial(call, _perform, subject, phase, results.target, earlier)))
+            left = None if deadline is None else max(deadline - time.monotonic(), 0)
+            done, running = wait(running, left, FIRST_COMPLETED)
+            for future in done:
+                results.add(row := future.result())
+                tell(row)
+            if not done:
+                return len(running) + len(list(waiting()))
 
 
 def _perform(subject: Subject, phase: Phase, target: str, earlier: Row | None) -> Row:

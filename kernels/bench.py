@@ -2,13 +2,10 @@
 
 import hashlib
 import math
-import multiprocessing
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -23,10 +20,9 @@ from tilewright.kernels.bench_report import Bench, Benched, markdown
 from tilewright.kernels.export import Row
 from tilewright.kernels.tune import device_for, stored_rows
 from tilewright.kernels.tuned import Shelf
-from tilewright.verifier import sandbox, store
-from tilewright.verifier.candidate import KernelFile
-from tilewright.verifier.pipeline import tilelang_version, verify
-from tilewright.verifier.sandbox.limits import die_with_parent
+from tilewright.verifier import store, workers
+from tilewright.verifier.identity import Identity
+from tilewright.verifier.pipeline import verify
 
 Progress = Callable[[str], None]
 JSON, TABLE, PLOT = "bench.json", "bench.md", "roofline.svg"
@@ -35,7 +31,7 @@ JSON, TABLE, PLOT = "bench.json", "bench.md", "roofline.svg"
 @dataclass(frozen=True)
 class _Work:
     name: str
-    contract: Contract | str
+    contract: Contract
     path: Path
     target: Target
     workloads: Sequence[Workload] | None
@@ -44,13 +40,16 @@ class _Work:
     @cached_property
     def key(self) -> str:
         shapes = [each.model_dump() for each in self.workloads or ()]
-        parts = KernelFile(self.path).hash, self.rows, load_contract(self.contract).hash, shapes, tilelang_version()
+        parts = Identity.now(self.path, self.contract), self.rows, shapes
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
-    def run(self, say: Progress | None = None) -> Benched:
-        contract, key = load_contract(self.contract), self.key
+    def run(self, progress: Progress) -> Benched:
+        def say(step: str) -> None:
+            progress(f"{self.name}: {step}")
+
+        contract, key = self.contract, self.key
         file = Shelf(self.path, contract, self.target).with_rows(self.rows)
-        verdict = verify(file, contract, self.target, workloads=self.workloads, progress=say)
+        verdict = workers.call(verify, file, contract, self.target, workloads=self.workloads, progress=say)
         return Benched(
             contract=contract.name,
             kernel=str(self.path),
@@ -105,10 +104,14 @@ def bench(
 
     # Where the device is the processor, one verdict's simulation would slow another's timing.
     jobs = 1 if target.backend == "cpu" else min(jobs, len(todo))
-    say = progress or (lambda _: None)
-    for benched in _side_by_side(todo, jobs, deadline, say) if jobs > 1 else _in_turn(todo, deadline, say):
-        done[benched.contract] = benched
-        report()
+    if jobs > 1:
+        # The longest files first, since their verdicts mostly take longest.
+        todo.sort(key=lambda work: -work.path.stat().st_size)
+    in_time = (work for place, work in enumerate(todo) if not place or time.monotonic() <= deadline)
+    with workers.pool(jobs):
+        for benched in workers.each(partial(_Work.run, progress=progress or (lambda _: None)), in_time):
+            done[benched.contract] = benched
+            report()
     _illustrate(finished := report(), folder)
     return finished
 
@@ -155,37 +158,6 @@ def _library_unchanged(benched: Benched, target: Target) -> bool:
         return _still_holds(benched, _wanted([benched.contract], target, None, None)[0])
     except UsageError:
         return False
-
-
-def _in_turn(todo: list[_Work], deadline: float, say: Progress) -> Iterator[Benched]:
-    for place, work in enumerate(todo):
-        if place and time.monotonic() > deadline:
-            return
-        yield work.run(lambda step, name=work.name: say(f"{name}: {step}"))  # type: ignore[misc]
-
-
-def _side_by_side(todo: list[_Work], jobs: int, deadline: float, say: Progress) -> Iterator[Benched]:
-    """The longest files first, since their verdicts mostly take longest."""
-    waiting, running = sorted(todo, key=lambda work: work.path.stat().st_size), dict[Future[Benched], str]()
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _join_pool, (jobs,)) as pool:
-        while waiting or running:
-            while waiting and len(running) < jobs:
-                work = waiting.pop()
-                running[pool.submit(replace(work, contract=load_contract(work.contract).address).run)] = work.name
-            say(f"{', '.join(running.values())}; {len(waiting)} to go")
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                del running[future]
-                try:
-                    yield future.result()
-                except BrokenProcessPool:
-                    raise UsageError("A verdict's process was killed. Run it again with fewer --jobs.") from None
-            if time.monotonic() > deadline:
-                waiting.clear()
-
-
-def _join_pool(jobs: int) -> None:
-    die_with_parent()
-    sandbox.share_cores(jobs)
 
 
 def _illustrate(report: Bench, folder: Path) -> None:

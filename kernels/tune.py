@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,8 +20,9 @@ from tilewright.contracts.targets import Target, load_target
 from tilewright.kernels.export import Row
 from tilewright.kernels.pruning import LEAST_KEPT, shortlist
 from tilewright.kernels.tuned import Result, Shelf, shape_key
+from tilewright.verifier import workers
 from tilewright.verifier.backends import backend_for
-from tilewright.verifier.devices import local_device
+from tilewright.verifier.devices import borrowed, local_device
 from tilewright.verifier.pipeline import verify
 from tilewright.verifier.survey import Declarations, Trial, declarations, estimates, survey
 from tilewright.verifier.verdict import Timing, Verdict
@@ -36,6 +38,7 @@ _MOST_STORED_ROWS = 32
 _BATCH = 32
 # A gain has to beat both this and the spread of the two timings.
 _LEAST_GAIN = 0.02
+_FINALISTS = 3
 
 
 class Choice(BaseModel, frozen=True):
@@ -92,7 +95,9 @@ def tune(
     if not wanted:
         search.notes.append("No workload lies in the kernel's domain, so there was nothing to tune.")
     elif device is None:
-        search.notes.append(f"There is no {target.name} device here, so nothing was timed.")
+        search.notes.append(
+            f"There is no {target.name} device {'in the cluster' if borrowed() else 'here'}, so nothing was timed."
+        )
     elif pending:
         search.time(pending, started + (budget_seconds or math.inf), exhaustive)
         for result in search.verified_results(device):
@@ -133,6 +138,8 @@ def stored_rows(path: Path | str, contract: Contract | str, target: Target | str
 
 
 def device_for(target: Target) -> str | None:
+    if lent := borrowed():
+        return lent.name_for(target)
     if target.torch_device == "cpu":
         from tilewright.verifier.device import hardware  # It imports PyTorch.
 
@@ -145,10 +152,15 @@ def is_faster(challenger: Timing, holder: Timing) -> bool:
     return challenger.microseconds * (1 + max(_LEAST_GAIN, challenger.spread, holder.spread)) < holder.microseconds
 
 
+def _is_listed(lists: dict[Workload, list[Schedule]], schedule: Schedule, workload: Workload) -> bool:
+    return schedule in lists[workload]
+
+
 class _Search:
     def __init__(self, shelf: Shelf, contract: Contract, target: Target, declared: Declarations, say: Progress) -> None:
         self.shelf, self.contract, self.target, self.declared, self.say = shelf, contract, target, declared, say
         self.trials: dict[Workload, list[Trial]] = {}
+        self.finals: dict[Workload, list[Trial]] = {}
         self.struck: list[tuple[Workload, Schedule]] = []
         self.notes: list[str] = []
         self.verdict: Verdict | None = None
@@ -165,25 +177,42 @@ class _Search:
         by_rank = [each for rank in itertools.zip_longest(*lists.values()) for each in rank if each is not None]
         schedules = self._distinct(own + by_rank)
 
-        def wanted(schedule: Schedule, workload: Workload) -> bool:
-            return schedule in own or schedule in lists[workload]
+        whole = deadline == math.inf and workers.count() == 1
+        size = len(schedules) if whole else max(len(own), _BATCH // len(workloads), 1)
+        self.trials, timed = {each: [] for each in workloads}, 0
 
-        size = len(schedules) if deadline == math.inf else max(len(own), _BATCH // len(workloads), 1)
-        self.trials = {each: [] for each in workloads}
-        for done in range(0, len(schedules), size):
-            if done and time.monotonic() > deadline:
-                self.notes.append(f"The budget ran out after {done} of {len(schedules)} schedules.")
-                self.complete = False
-                break
-            batch = schedules[done : done + size]
-            self.say(f"Timing schedules {done + 1} to {done + len(batch)} of {len(schedules)}")
-            for trial in survey(self.shelf.path, self.contract, self.target, batch, workloads, wanted):
-                workload = next(each for each in workloads if shape_key(each) == shape_key(trial.shape))
-                self.trials[workload].append(trial)
+        def time_batch(first: int) -> tuple[int, dict[Workload, list[Trial]]]:
+            batch = schedules[first : first + size]
+            self.say(f"Timing schedules {first + 1} to {first + len(batch)} of {len(schedules)}")
+            return len(batch), self._survey(batch, {each: own + lists[each] for each in workloads})
+
+        starts = range(0, len(schedules), size)
+        for count, found in workers.each(time_batch, (at for at in starts if not at or time.monotonic() <= deadline)):
+            timed += count
+            self.trials = {each: self.trials[each] + found[each] for each in workloads}
+        if timed < len(schedules):
+            self.notes.append(f"The budget ran out after {timed} of {len(schedules)} schedules.")
+            self.complete = False
+        if borrowed() and timed > size:
+            self._race_finalists(own)
         for workload, trials in self.trials.items():
             if all(trial.finding or not trial.time for trial in trials):
                 reason = next((trial.finding.message for trial in trials if trial.finding), "none was timed.")
                 self.notes.append(f"No schedule passed at {workload.name}: {reason}")
+
+    def _survey(self, schedules: list[Schedule], lists: dict[Workload, list[Schedule]]) -> dict[Workload, list[Trial]]:
+        subject = self.shelf.path, self.contract, self.target
+        trials = workers.call(survey, *subject, schedules, list(lists), partial(_is_listed, lists))
+        return {each: [trial for trial in trials if shape_key(trial.shape) == shape_key(each)] for each in lists}
+
+    def _race_finalists(self, own: list[Schedule]) -> None:
+        """Batches were timed on different GPUs, which differ by more than a gain may. So the best meet on one."""
+        lists = {}
+        for workload, trials in self.trials.items():
+            ranked = sorted(self._passed(workload, trials), key=lambda entry: entry[0].microseconds)
+            lists[workload] = own + [schedule for _, schedule in ranked[:_FINALISTS]]
+        self.say("Timing the fastest schedules side by side")
+        self.finals = self._survey(self._distinct([*itertools.chain(*lists.values())]), lists)
 
     def _shortlists(
         self, space: list[Schedule], workloads: list[Workload], deadline: float
@@ -191,11 +220,15 @@ class _Search:
         """Estimating takes at most about half of the budget. What it does not reach is kept."""
         halfway, size = (time.monotonic() + deadline) / 2, max(_BATCH // len(workloads), 1)
         times: dict[Workload, list[float | None]] = {each: [None] * len(space) for each in workloads}
-        for done in itertools.takewhile(lambda _: time.monotonic() < halfway, range(0, len(space), size)):
-            batch = space[done : done + size]
-            self.say(f"Estimating schedules {done + 1} to {done + len(batch)} of {len(space)}")
-            for workload, found in estimates(self.shelf.path, self.contract, self.target, batch, workloads).items():
-                times[workload][done : done + size] = found
+
+        def estimate_batch(first: int) -> None:
+            batch = space[first : first + size]
+            self.say(f"Estimating schedules {first + 1} to {first + len(batch)} of {len(space)}")
+            found = workers.call(estimates, self.shelf.path, self.contract, self.target, batch, workloads)
+            for workload in workloads:
+                times[workload][first : first + size] = found[workload]
+
+        list(workers.each(estimate_batch, (at for at in range(0, len(space), size) if time.monotonic() < halfway)))
         lists = {workload: [space[place] for place in shortlist(found)] for workload, found in times.items()}
         self.pruned = {workload: len(space) - len(kept) for workload, kept in lists.items()}
         if left_out := sum(self.pruned.values()):
@@ -214,7 +247,9 @@ class _Search:
                 break
             self.say(f"Verifying the kernel with {len(winners)} new rows")
             file = self.shelf.with_rows([result.row for result in winners.values()])
-            self.verdict = verify(file, self.contract, self.target, workloads=list(winners), progress=self.say)
+            self.verdict = workers.call(
+                verify, file, self.contract, self.target, workloads=list(winners), progress=self.say
+            )
             if self.verdict.status == "accepted":
                 break
             faults = [finding for finding in self.verdict.findings if finding.severity != "warning"]
@@ -230,16 +265,12 @@ class _Search:
 
     def _best(self, workload: Workload, device: str) -> Result | None:
         trials = self.trials[workload]
-        passed = [
-            (trial.time, trial.schedule)
-            for trial in trials
-            if trial.time and not trial.finding and (workload, trial.schedule) not in self.struck
-        ]
-        if not passed:
+        if not (passed := self._passed(workload, trials)):
             return None
+        rivals = self._passed(workload, self.finals.get(workload, [])) or passed
         own, defaults = self.declared.schedule_at(workload, self.target), self.declared.defaults
-        baseline = next((timing for timing, schedule in passed if defaults | schedule == defaults | own), None)
-        timing, schedule = min(passed, key=lambda entry: entry[0].microseconds)
+        baseline = next((timing for timing, schedule in rivals if defaults | schedule == defaults | own), None)
+        timing, schedule = min(rivals, key=lambda entry: entry[0].microseconds)
         if baseline and not is_faster(timing, baseline):
             timing, schedule = baseline, own
         return Result(
@@ -254,6 +285,13 @@ class _Search:
             complete=self.complete,
             pruned=self.pruned.get(workload, 0),
         )
+
+    def _passed(self, workload: Workload, trials: list[Trial]) -> list[tuple[Timing, Schedule]]:
+        return [
+            (trial.time, trial.schedule)
+            for trial in trials
+            if trial.time and not trial.finding and (workload, trial.schedule) not in self.struck
+        ]
 
     def _space(self) -> list[Schedule]:
         """In a seeded shuffle, so that a search that is cut short has sampled every parameter."""

@@ -1,18 +1,22 @@
-"""The accelerators of this machine, found without starting their drivers in this process."""
+"""The accelerators of this machine, found without starting their drivers in this process, or those of a cluster."""
 
 import os
 import platform
 import re
 import shutil
 import subprocess
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from tilewright.contracts.errors import UsageError
-from tilewright.contracts.targets import DEFAULT_TARGET, TARGETS, load_target
+from tilewright.contracts.targets import DEFAULT_TARGET, TARGETS, Target, load_target
+from tilewright.verifier import sandbox
 
 _AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
@@ -20,6 +24,33 @@ _AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 class Device(BaseModel, frozen=True):
     name: str
     target: str
+
+
+@dataclass(frozen=True)
+class Borrowed:
+    """Other machines' devices, which stand in for this one's."""
+
+    devices: list[Device]
+    name_for: Callable[[Target], str | None]
+    run: Callable[[sandbox.Job, Target], sandbox.Result]
+
+
+_BORROWED: ContextVar[Borrowed | None] = ContextVar("borrowed", default=None)
+borrowed = _BORROWED.get
+
+
+@contextmanager
+def borrowing(lent: Borrowed) -> Iterator[None]:
+    token = _BORROWED.set(lent)
+    try:
+        yield
+    finally:
+        _BORROWED.reset(token)
+
+
+def run_on_device(job: sandbox.Job, target: Target) -> sandbox.Result:
+    lent = borrowed()
+    return lent.run(job, target) if lent and lent.name_for(target) else sandbox.submit(job).result()
 
 
 def _output(*command: str) -> str:
@@ -79,9 +110,13 @@ def local_devices() -> list[Device]:
     return [device for find in (_nvidia, _amd, _ascend, _apple) if (device := find())]
 
 
+def usable_devices() -> list[Device]:
+    return lent.devices if (lent := borrowed()) else local_devices()
+
+
 def local_device() -> Device | None:
     """The one that kernels are most likely meant for, which a laptop's own graphics are not."""
-    meant = (each for each in local_devices() if each.target.startswith("cuda") or each.target in TARGETS)
+    meant = (each for each in usable_devices() if each.target.startswith("cuda") or each.target in TARGETS)
     return next((each for each in meant if each.target != "metal"), None)
 
 

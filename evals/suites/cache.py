@@ -2,24 +2,16 @@
 
 import hashlib
 import json
-import os
-import shutil
-import sys
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-import tilewright
 from tilewright.contracts.files import write_atomically
 from tilewright.evals.suites.report import Judged
-from tilewright.verifier import store
-from tilewright.verifier.sandbox.environment import NVCC_SETTINGS
-
-_COMPILERS = ("nvcc", "hipcc", "bisheng", "g++", "c++", "clang++")
-_SETTINGS = ("CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ASCEND_HOME_PATH", "CXX", *NVCC_SETTINGS)
+from tilewright.verifier import store, workers
+from tilewright.verifier.installation import own_code
 
 
 class _Entry(BaseModel):
@@ -28,7 +20,8 @@ class _Entry(BaseModel):
 
 
 def key_of(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps([_installation(), *parts], sort_keys=True, default=str).encode()).hexdigest()[:32]
+    rests_on = workers.installations(), own_code("evals/suites")
+    return hashlib.sha256(json.dumps([rests_on, *parts], sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
 def fetch(key: str) -> Judged | None:
@@ -55,25 +48,5 @@ def prompts() -> str:
     """A hash of whatever an author can be shown."""
     from tilewright.knowledge.team import team_cards
 
-    texts = [_own_code("agent", "knowledge", "kernels"), *(card.text for card in team_cards()[0])]
+    texts = [own_code("agent", "knowledge", "kernels"), *(card.text for card in team_cards()[0])]
     return hashlib.sha256("\0".join(texts).encode()).hexdigest()
-
-
-@cache
-def _own_code(*packages: str) -> str:
-    """A hash of these parts of Tilewright, since a checkout changes without a new version."""
-    digest = hashlib.sha256()
-    for package in packages:
-        for file in sorted((Path(tilewright.__file__).parent / package).resolve().rglob("*")):
-            if file.suffix in (".py", ".md", ".yaml"):
-                digest.update(file.name.encode() + file.read_bytes())
-    return digest.hexdigest()
-
-
-@cache
-def _installation() -> list[Any]:
-    """Every installed package with its version, the compilers, and the verifier itself."""
-    packages = sorted({info.name for entry in sys.path if entry for info in Path(entry).glob("*.dist-info")})
-    compilers = [Path(found).resolve() for found in map(shutil.which, _COMPILERS) if found]
-    toolchain = [(str(each), each.stat().st_size) for each in compilers], list(map(os.environ.get, _SETTINGS))
-    return [sys.version, packages, toolchain, _own_code("contracts", "verifier", "evals/suites")]

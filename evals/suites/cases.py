@@ -16,7 +16,9 @@ from tilewright.evals.retrieval import FIRST
 from tilewright.evals.suites import cache
 from tilewright.evals.suites.report import Judged, Kind, Measure, Outcome, Result
 from tilewright.kernels.tune import device_for
+from tilewright.verifier import workers
 from tilewright.verifier.findings import Fault
+from tilewright.verifier.identity import Identity
 from tilewright.verifier.verdict import Evidence, Verdict, WorkloadProfile
 
 
@@ -89,9 +91,7 @@ class Kernel(_OnATarget):
     expect: str | None = None
 
     def run(self, settings: Settings) -> Result:
-        from tilewright.verifier.candidate import KernelFile
-
-        key = self.cache_key(settings, KernelFile(self.path).hash)
+        key = self.cache_key(settings, Identity.now(self.path, self.contract))
         stored = None if settings.fresh else cache.fetch(key)
         judged = stored or self._judged(settings)
         if not stored and judged.status != "inconclusive":
@@ -110,18 +110,22 @@ class Kernel(_OnATarget):
         return self.result(outcome, detail, judged=[judged], cached=stored is not None, **where)
 
     def _judged(self, settings: Settings) -> Judged:
-        from tilewright.verifier.generated import generated_source
-        from tilewright.verifier.pipeline import verify
-
         how: dict[str, Any] = {"effort": settings.effort, "require": self.require, "workloads": self.workloads}
-        verdict = verify(self.path, self.contract, self.target, progress=settings.progress, **how)
-        if verdict.status != "accepted":
-            return _from_verdict(verdict)
-        first = next((each.shape for each in verdict.profile.workloads), None) if verdict.profile else None
-        try:
-            return _from_verdict(verdict, generated=generated_source(self.path, self.contract, self.target, first)[1])
-        except Fault:
-            return _from_verdict(verdict)
+        return workers.call(_judge, self.path, self.contract, self.target, progress=settings.progress, **how)
+
+
+def _judge(path: Path, contract: Contract, target: Target, **how: Any) -> Judged:
+    from tilewright.verifier.generated import generated_source
+    from tilewright.verifier.pipeline import verify
+
+    verdict = verify(path, contract, target, **how)
+    if verdict.status != "accepted":
+        return _from_verdict(verdict)
+    first = next((each.shape for each in verdict.profile.workloads), None) if verdict.profile else None
+    try:
+        return _from_verdict(verdict, generated=generated_source(path, contract, target, first)[1])
+    except Fault:
+        return _from_verdict(verdict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,13 +10,14 @@ from pathlib import Path
 from tilewright.agent.options import read_options
 from tilewright.agent.record import without_folders
 from tilewright.contracts.errors import UsageError
-from tilewright.contracts.targets import Target
+from tilewright.contracts.targets import Target, load_target
 from tilewright.evals.suites.cache import prompts
 from tilewright.evals.suites.cases import Case, Settings
 from tilewright.evals.suites.compare import Found, compare
 from tilewright.evals.suites.loading import load_suite
 from tilewright.evals.suites.metrics import metrics
 from tilewright.evals.suites.report import Difference, Report, Result
+from tilewright.verifier import workers
 from tilewright.verifier.pipeline import tilelang_version
 
 # A kernel is slower only if it is so, at one and the same workload, in every one of this many verdicts.
@@ -30,17 +31,26 @@ def evaluate(
     only: Sequence[str] = (),
     baseline: Report | None = None,
     settings: Settings | None = None,
+    jobs: int = 1,
+    ray: str | None = None,
 ) -> Report:
-    """`only` holds patterns for the cases' names."""
+    """`only` holds patterns for the cases' names. `jobs` processes do the work, or the Ray cluster at `ray`."""
     settings, earlier = settings or Settings(), {each.key: each for each in baseline.results} if baseline else {}
-    cases = [case for case in load_suite(suite, targets) if _chosen(case.name, only)]
-    _check(cases, settings, baseline)
+
+    def run(place: int) -> tuple[int, tuple[Result, list[Found]]]:
+        told = _telling(settings, f"{place + 1} of {len(cases)}, {cases[place]}")
+        return place, run_case(cases[place], told, earlier.get(cases[place].key))
+
+    # The cluster comes first, since its GPU is the default target.
+    with workers.pool(ray=ray):
+        cases = [case for case in load_suite(suite, targets) if _chosen(case.name, only)]
+        _check(cases, settings, baseline)
+        with workers.pool(1 if ray else min(jobs, _most_at_once(cases))):
+            finished = dict(workers.each(run, range(len(cases))))
     results: list[Result] = []
     found: list[tuple[Result, Found]] = []
-    for place, case in enumerate(cases, 1):
-        result, differences = run_case(
-            case, _telling(settings, f"{place} of {len(cases)}, {case}"), earlier.get(case.key)
-        )
+    for place, case in enumerate(cases):
+        result, differences = finished[place]
         if baseline and case.key not in earlier and not differences:
             differences = [Found("is not in the baseline")]
         results.append(result)
@@ -66,6 +76,12 @@ def evaluate(
         changes=[*moved, *(each.about(result) for result, each in found if not each.worse)],
         results=results,
     )
+
+
+def _most_at_once(cases: list[Case]) -> int:
+    """Where the device is the processor, one verdict's simulation would slow another's timing."""
+    targets = [load_target(name) for case in cases if (name := case.key[1])]
+    return 1 if any(each.torch_device == "cpu" for each in targets) else len(targets)
 
 
 def on_top_of(earlier: Report | None, report: Report, only: Sequence[str]) -> Report:

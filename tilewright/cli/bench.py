@@ -19,7 +19,7 @@ def bench(
         Path | None, typer.Option(help="A folder for the table, JSON and plot. Its results for unchanged kernels stay.")
     ] = None,
     budget: Annotated[float | None, typer.Option(help="Seconds after which no further kernel is started.")] = None,
-    jobs: Annotated[int | None, typer.Option(help="Verdicts at once. By default, one for every two cores.")] = None,
+    jobs: options.Jobs = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Verify kernels and time them against their peers and the roofline. With no GPU, give the estimate."""
@@ -29,7 +29,6 @@ def bench(
     from tilewright.kernels.bench import bench, default_folder
     from tilewright.kernels.bench_report import HEADER, rows, summary
     from tilewright.verifier.report import profile_text
-    from tilewright.verifier.sandbox import cores
     from tilewright.verifier.verdict import EXIT_CODES
 
     if shape and len(contracts or ()) != 1:
@@ -43,7 +42,7 @@ def bench(
             workloads=parse_workloads(shape, load_contract(contracts[0])) if contracts else None,
             out=out,
             budget_seconds=budget,
-            jobs=max(cores() // 2, 1) if jobs is None else jobs,
+            jobs=options.jobs_from(jobs),
             progress=say,
         )
     if as_json:

@@ -36,12 +36,19 @@ def evaluate(
     attempts: forging.Attempts = None,
     tokens: forging.Tokens = None,
     seconds: forging.Seconds = None,
+    reply_tokens: forging.ReplyTokens = None,
+    candidates: forging.Candidates = None,
+    optimise: forging.Optimise = None,
     lookups: forging.Lookups = None,
     cards: forging.Cards = None,
+    jobs: options.Jobs = None,
+    ray: options.Ray = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Run a suite. Exits with 1 on a regression, and otherwise with 3 if a case could not be judged."""
+    given = dict(locals())
     from tilewright.agent.delivery import check_destination
+    from tilewright.agent.options import Options
     from tilewright.contracts.files import write_atomically
     from tilewright.evals.suites.cases import Settings
     from tilewright.evals.suites.junit import junit as as_junit
@@ -49,6 +56,8 @@ def evaluate(
     from tilewright.evals.suites.report import load_baseline
     from tilewright.evals.suites.running import evaluate, on_top_of
 
+    if jobs and ray:
+        raise UsageError("On Ray the cluster's size says how many verdicts run at once. Leave out --jobs.")
     save, baseline, junit, html = (path and path.expanduser().resolve() for path in (save, baseline, junit, html))
     for path, option in ((save, "--save"), (junit, "--junit"), (html, "--html")):
         if path:
@@ -59,11 +68,18 @@ def evaluate(
     # Nothing but an earlier baseline is overwritten.
     saved = load_baseline(save) if save and save.is_file() and save.stat().st_size else None
     earlier = load_baseline(baseline) if baseline else None
-    agent = {"model": model, "base_url": base_url, "attempts": attempts, "tokens": tokens, "seconds": seconds}
-    agent = {name: value for name, value in (agent | {"lookups": lookups, "cards": cards}).items() if value is not None}
+    agent = {name: given[name] for name in Options.model_fields if name != "effort" and given.get(name) is not None}
     with progress("eval") as say:
         settings = Settings(effort, fresh, samples, agent, say)
-        report = evaluate(suite, target or (), only=only or (), baseline=earlier, settings=settings)
+        report = evaluate(
+            suite,
+            target or (),
+            only=only or (),
+            baseline=earlier,
+            settings=settings,
+            jobs=options.jobs_from(jobs),
+            ray=ray,
+        )
 
     if save and save == baseline and report.exit_code:
         complain(f"{save} is left as it was. To accept these results, give --save without --baseline.")

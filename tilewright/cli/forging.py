@@ -22,6 +22,12 @@ BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server."
 Attempts = Annotated[int | None, typer.Option(help="How many kernels the model may write. 4 by default.")]
 Tokens = Annotated[int | None, typer.Option(help="The budget of tokens, read and written together.")]
 Seconds = Annotated[float | None, typer.Option(help="The budget of time.")]
+ReplyTokens = Annotated[int | None, typer.Option(help="The most tokens in one reply.")]
+Candidates = Annotated[int | None, typer.Option(help="How many kernels are written side by side.")]
+Optimise = Annotated[
+    int | None,
+    typer.Option(help="How many attempts may go to a faster kernel. By default all that are left, if it is timed."),
+]
 
 
 def _switch(name: str, help: str) -> Any:
@@ -48,12 +54,9 @@ def forge(
     attempts: Attempts = None,
     tokens: Tokens = None,
     seconds: Seconds = None,
-    reply_tokens: Annotated[int | None, typer.Option(help="The most tokens in one reply.")] = None,
-    candidates: Annotated[int | None, typer.Option(help="How many kernels are written side by side.")] = None,
-    optimise: Annotated[
-        int | None,
-        typer.Option(help="How many attempts may go to a faster kernel. By default all that are left, if it is timed."),
-    ] = None,
+    reply_tokens: ReplyTokens = None,
+    candidates: Candidates = None,
+    optimise: Optimise = None,
     lookups: Lookups = None,
     tool_calling: Annotated[
         bool | None, _switch("--tool-calling/--no-tool-calling", "Without it, look-ups go as text.")

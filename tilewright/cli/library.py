@@ -67,6 +67,7 @@ def tune(
     exhaustive: Annotated[
         bool, typer.Option("--exhaustive", help="Time every schedule, whatever its estimate.")
     ] = False,
+    ray: options.Ray = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Search a kernel's SPACE on this machine's GPU, and store the fastest verified schedule for each workload."""
@@ -74,11 +75,12 @@ def tune(
     from tilewright.contracts.domain import parse_workloads
     from tilewright.kernels.library import find
     from tilewright.kernels.tune import tune
+    from tilewright.verifier import workers
     from tilewright.verifier.verdict import EXIT_CODES
 
-    operator, chip = load_contract(contract), options.target_from(target)
-    workloads = parse_workloads(shape, operator)
-    with progress(f"tune {operator.name}") as say:
+    workloads = parse_workloads(shape, operator := load_contract(contract))
+    with progress(f"tune {operator.name}") as say, workers.pool(ray=ray):
+        chip = options.target_from(target)
         tuning = tune(
             kernel or find(operator, chip),
             operator,

@@ -10,7 +10,7 @@ from typing import Any
 
 from tilewright.contracts.targets import Target
 from tilewright.verifier.compiler_text import line_in, shortened, warnings_in
-from tilewright.verifier.devices import local_devices
+from tilewright.verifier.devices import usable_devices
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Function, Launch, Place
 from tilewright.verifier.ir.reader import read
@@ -88,10 +88,11 @@ class Backend:
 
     def missing_device(self) -> str | None:
         """Why this machine cannot run the target's code, if it cannot."""
-        own = [each for each in local_devices() if each.target.partition(":")[0] == self.target.backend]
+        own = [each for each in usable_devices() if each.target.partition(":")[0] == self.target.backend]
         if not own:
             return f"this machine has no {self.hardware}"
-        return None if own[0].target == self.target.name else f"this machine's {own[0].name} is {own[0].target}"
+        fits = any(each.target == self.target.name for each in own)
+        return None if fits else f"this machine's {own[0].name} is {own[0].target}"
 
     def missing_lowering(self) -> str | None:
         """What to install so that this machine can lower for the target, if anything."""

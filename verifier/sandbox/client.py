@@ -103,6 +103,14 @@ def start() -> None:
     _connection()
 
 
+def restart() -> None:
+    """The next job gets a new server, which sees the environment as it is then. No job may be running."""
+    with _state.lock:
+        if _state.connection:
+            _state.connection.close()
+        _state.connection = None
+
+
 def submit(job: Job) -> Running:
     start()
     running = Running(job)

@@ -1,0 +1,67 @@
+import shutil
+import sys
+import time
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tilewright.contracts.catalogue import load_contract
+from tilewright.contracts.errors import UsageError
+from tilewright.verifier import workers
+from tilewright.verifier.workers.parcel import pack, unpack
+
+CONTRACT = Path(__file__).parents[1] / "agent/subtract_max.py"
+
+
+def test_a_killed_worker_costs_one_more_try_and_nobody_else_anything(jobs, tmp_path):
+    with workers.pool(2):
+        squares = list(workers.each(lambda n: workers.call(jobs.square, n, tmp_path, deaths=n == 2), range(5)))
+    assert sorted(squares) == [0, 1, 4, 9, 16]
+    assert Counter(mark.name[0] for mark in tmp_path.iterdir()) == {"0": 1, "1": 1, "2": 2, "3": 1, "4": 1}
+
+
+@pytest.mark.sweep
+def test_work_that_kills_every_worker_is_given_up(jobs, tmp_path):
+    with workers.pool(2):
+        with pytest.raises(UsageError, match="died 3 times"):
+            workers.call(jobs.square, 1, tmp_path, deaths=9)
+        assert workers.call(jobs.square, 3, tmp_path) == 9
+
+
+def test_leaving_the_pool_ends_its_work(jobs, tmp_path):
+    with workers.pool(2):
+        endless = workers.start(partial(workers.call, jobs.square, 1, tmp_path, seconds=600))
+        while not (marks := list(tmp_path.iterdir())) and not endless.done():
+            time.sleep(0.05)
+    assert not psutil.pid_exists(int(marks[0].name.split("-")[1]))
+    assert endless.exception() and list(tmp_path.iterdir()) == marks
+
+
+def test_a_parcel_needs_no_shared_files_and_answers_with_the_senders_paths(jobs, tmp_path):
+    (folder := tmp_path / "mine").mkdir()
+    (kernel := folder / "kernel.py").write_text("import helper\n")
+    (folder / "helper.py").write_text("TILE = 4")
+    (folder / "secret.py").write_text("KEY = 1")
+    contract = load_contract(shutil.copy(CONTRACT, folder))
+    parcel = pack(partial(jobs.look_at, kernel, contract), with_files=True)
+    shutil.rmtree(folder)
+
+    assert sorted(Path(name).name for name in parcel.files) == ["helper.py", "kernel.py", "subtract_max.py"]
+    assert unpack(parcel.perform()) == (kernel, f"{kernel}: TILE = 4", "True", contract.name)
+
+
+def test_a_contract_that_was_edited_on_the_way_is_refused(jobs, tmp_path):
+    file = Path(shutil.copy(CONTRACT, tmp_path))
+    parcel = pack(partial(jobs.look_at, file, load_contract(file)), with_files=False)
+    file.write_text(file.read_text() + "# edited\n")
+    with pytest.raises(UsageError, match="another contract"):
+        unpack(parcel.perform())
+
+
+def test_without_ray_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(UsageError, match=r"tilewright\[ray\]"):
+        workers.pool(ray="auto")
