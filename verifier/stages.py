@@ -7,11 +7,8 @@ from tilewright.verifier.coverage import Coverage
 from tilewright.verifier.device import stage as device_stage
 from tilewright.verifier.examination import Examination
 from tilewright.verifier.findings import Fault
-from tilewright.verifier.simulation import TooMuchWork, expected_cost
+from tilewright.verifier.simulation import TooMuchWork
 from tilewright.verifier.verdict import Profile
-
-# On the device, a shape that would cost the simulator more than this gets two kinds of values, and not all.
-_EVERY_KIND_UP_TO = 100.0
 
 
 def run_stages(examination: Examination, case: Case | None, device: bool) -> Fault | None:
@@ -30,7 +27,7 @@ def run_stages(examination: Examination, case: Case | None, device: bool) -> Fau
         else:
             _without_device(examination, coverage)
         if not no_device:
-            cases = [case] if case else _device_cases(examination, coverage)
+            cases = [case] if case else device_stage.cases_at(examination, examination.lowered, coverage.simulated)
             device_stage.run(examination, cases, [] if case else examination.domain.workloads)
         if examination.record.outcomes.get("run") != "passed":
             coverage.make_up_for_no_run()
@@ -100,17 +97,6 @@ def _replay(examination: Examination, coverage: Coverage, case: Case) -> None:
     examination.record.skipped |= dict.fromkeys(("lower", "compile", "simulate", "profile"), "one case was replayed")
 
 
-def _device_cases(examination: Examination, coverage: Coverage) -> list[Case]:
-    """Each shape that was lowered, and every simulated one that the same binaries serve; the smallest first."""
-    contract, programs = examination.contract, set(map(examination.program, examination.lowered))
-    shapes = [*examination.lowered, *(each for each in coverage.simulated if examination.program(each) in programs)]
-    return [
-        shape.case(kind)
-        for shape in sorted(dict.fromkeys(shapes), key=contract.elements_at)
-        for kind in examination.kinds[: None if expected_cost(contract, shape) < _EVERY_KIND_UP_TO else 2]
-    ]
-
-
 def _profile(examination: Examination, coverage: Coverage) -> None:
     contract, record, target = examination.contract, examination.record, examination.candidate.target
     workloads = examination.domain.workloads
@@ -120,16 +106,4 @@ def _profile(examination: Examination, coverage: Coverage) -> None:
     ]
     estimates = [profile.explained(each, examination) for each in estimates]
     record.profile = Profile(kind="estimate", workloads=estimates)
-    if (reply := record.timed) is None or reply.ceilings is None:
-        return
-    with record.stage("profile"):
-        results = zip(workloads, estimates, reply.outcomes[-len(workloads) :], strict=True)
-        measured = [profile.measured(contract, *result, reply.ceilings) for result in results]
-    record.profile = Profile(
-        kind="measured",
-        device=reply.device,
-        ceiling_gigabytes_per_second=reply.ceilings.gigabytes_per_second,
-        ceiling_tflops=reply.ceilings.tflops,
-        workloads=measured,
-    )
-    record.outcomes["profile"] = "passed"
+    profile.measure(examination)
