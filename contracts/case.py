@@ -1,9 +1,10 @@
 """One point of a contract's domain, and one test at it."""
 
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, PlainSerializer
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
+from pydantic.json_schema import SkipJsonSchema
 
 # Strict JSON has no number for these, and a null would not read back.
 _IN_JSON = {math.inf: "Infinity", -math.inf: "-Infinity"}
@@ -19,17 +20,22 @@ Attribute = Annotated[
     BeforeValidator(_from_json),
     PlainSerializer(lambda value: _IN_JSON.get(value, value), return_type=_Scalar, when_used="json"),
 ]
+# How the inputs that a contract allows to be views lie in memory: as `x[1:]`, as `x[..., n : 2 * n]`, or as `x.mT`.
+Layout = Literal["offset", "sliced", "transposed"]
+LAYOUTS: tuple[Layout, ...] = get_args(Layout)
 
 
 class Shape(BaseModel, frozen=True):
-    """Everything that `build` can see."""
+    """Everything that `build` or a wrapper can see."""
 
     dims: dict[str, int]
     attributes: dict[str, Attribute] = {}
     dtype: str
+    layout: SkipJsonSchema[Layout | None] = Field(None, exclude_if=lambda layout: layout is None)
 
     def fields(self) -> dict[str, Attribute]:
-        return {**self.dims, **self.attributes, "dtype": self.dtype}
+        fields = {**self.dims, **self.attributes, "dtype": self.dtype}
+        return fields | {"layout": self.layout} if self.layout else fields
 
     def __str__(self) -> str:
         return ",".join(f"{name}={value}" for name, value in self.fields().items())
@@ -39,10 +45,10 @@ class Shape(BaseModel, frozen=True):
 
     @property
     def shape(self) -> "Shape":
-        return Shape(dims=self.dims, attributes=self.attributes, dtype=self.dtype)
+        return Shape(dims=self.dims, attributes=self.attributes, dtype=self.dtype, layout=self.layout)
 
     def case(self, values: str, seed: int = 0) -> "Case":
-        return Case(dims=self.dims, attributes=self.attributes, dtype=self.dtype, values=values, seed=seed)
+        return Case(**dict(self.shape), values=values, seed=seed)
 
 
 class Case(Shape):

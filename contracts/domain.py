@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tilewright.contracts import formula
-from tilewright.contracts.case import Attribute, Case, Shape
+from tilewright.contracts.case import LAYOUTS, Attribute, Case, Shape
 from tilewright.contracts.dtypes import dtype_name
 from tilewright.contracts.errors import UsageError, unknown
 from tilewright.contracts.model import Contract, Workload
@@ -16,6 +16,8 @@ from tilewright.contracts.workloads import cut_down
 Setting = dict[str, Attribute]
 # How far from a wanted size to look for one that meets a constraint.
 _SEARCH, _DOUBLINGS = 64, 20
+# In a narrowing, the name under which further constraints are listed.
+CONSTRAINTS = "constraints"
 
 
 class Domain:
@@ -31,11 +33,15 @@ class Domain:
         full = {dim.name: dim.range for dim in contract.dims} | {each.name: each.range for each in contract.attributes}
         full["dtype"] = Range(values=tuple(self.dtypes))
         self.ranges = dict(full)
-        for name, allowed in (narrowing or {}).items():
+        narrowing = dict(narrowing or {})
+        rules = [str(rule) for rule in narrowing.pop(CONSTRAINTS, Range()).values or ()]
+        self.constraints = [*contract.constraints, *rules]
+        for name, allowed in narrowing.items():
             if name not in full:
                 raise unknown(f"dimension or attribute of {contract.name} called", name, full)
             self.ranges[name] = full[name] & allowed
         self.narrowed = {name: kept.model_dump() for name, kept in self.ranges.items() if kept != full[name]}
+        self.narrowed |= {CONSTRAINTS: rules} if rules else {}
         self.dtypes = [dtype for dtype in self.dtypes if dtype in self.ranges["dtype"]]
         self.options = {option.name: self._tried(option.name, option.tried) for option in contract.attributes}
         self.settings, covering = self._settings()
@@ -78,10 +84,15 @@ class Domain:
         return Shape(dims=dims, attributes=attributes, dtype=self.dtypes[turn % len(self.dtypes)])
 
     def __contains__(self, shape: Shape) -> bool:
-        return matches(self.ranges, shape) and not self._broken(shape.fields())
+        zeros = [name for name in self.contract.empty if shape.dims.get(name) == 0]
+        ranges = {name: allowed for name, allowed in self.ranges.items() if name not in zeros}
+        try:
+            return matches(ranges, shape) and not self._broken(shape.fields())
+        except ZeroDivisionError:
+            return False
 
     def _broken(self, fields: Mapping[str, Attribute]) -> list[str]:
-        return [rule for rule in self.contract.constraints if not formula.evaluate(rule, fields)]
+        return [rule for rule in self.constraints if not formula.evaluate(rule, fields)]
 
     def nearest(
         self, wanted: Mapping[str, int], keep: str | None = None, attributes: Setting | None = None
@@ -117,9 +128,7 @@ class Domain:
         """What a verdict covers. Sizes stop at the largest workload's, since nothing larger is tried."""
         tested = self.ranges | {name: self.ranges[name] & Range(max=size) for name, size in self.reach.items()}
         tested |= {name: Range(values=tuple(values)) for name, values in self.options.items()}
-        return {name: kept.model_dump() for name, kept in tested.items()} | {
-            "constraints": list(self.contract.constraints)
-        }
+        return {name: kept.model_dump() for name, kept in tested.items()} | {CONSTRAINTS: self.constraints}
 
 
 def _dtypes_on(contract: Contract, target: Target | None) -> list[str]:
@@ -133,7 +142,7 @@ def parse_case(text: str, contract: Contract) -> Case:
     pairs = [pair.partition("=") for pair in text.split(",") if pair.strip()]
     given = {name.strip(): value.strip() for name, _, value in pairs}
     dims, options = [dim.name for dim in contract.dims], {option.name: option for option in contract.attributes}
-    known = [*dims, *options, "dtype", "values", "seed"]
+    known = [*dims, *options, "dtype", "values", "seed", *["layout"] * bool(contract.views)]
     if stranger := next((name for name in given if name not in known), None):
         raise unknown(f"field of a {contract.name} shape called", stranger, known)
     if missing := [name for name in dims if name not in given]:
@@ -142,12 +151,15 @@ def parse_case(text: str, contract: Contract) -> Case:
     kinds = [values.name for values in contract.values]
     if given.get("values", kinds[0]) not in kinds:
         raise unknown("kind of values", given["values"], kinds)
+    if (layout := given.get("layout") if contract.views else None) not in (None, *LAYOUTS):
+        raise unknown("layout", str(layout), LAYOUTS)
     case = Case(
-        dims={name: _read(name, given[name], 1) for name in dims},
-        attributes={name: _read(name, given.get(name), option.tried[0]) for name, option in options.items()},
+        layout=layout,  # type: ignore[arg-type]
+        dims={name: read_field(name, given[name], 1) for name in dims},
+        attributes={name: read_field(name, given.get(name), option.tried[0]) for name, option in options.items()},
         dtype=dtype_name(given.get("dtype", Domain(contract).workloads[0].dtype)),
         values=given.get("values", kinds[0]),
-        seed=abs(_read("seed", given.get("seed"), 0)),
+        seed=abs(read_field("seed", given.get("seed"), 0)),
     )
     # Float32 may stand in for the contract's dtypes, which only the target can tell.
     usual = case.model_copy(update={"dtype": contract.dtypes[0]}) if case.dtype == "float32" else case
@@ -165,7 +177,7 @@ def parse_workloads(texts: Sequence[str] | None, contract: Contract) -> list[Wor
     return [Workload(name=str(shape), **shape.model_dump()) for shape in dict.fromkeys(parsed)] or None
 
 
-def _read(name: str, text: str | None, like: Any) -> Any:
+def read_field(name: str, text: str | None, like: Any) -> Any:
     if text is None:
         return like
     try:

@@ -108,6 +108,8 @@ class LazyTensor:
 
     def rows(self, numbers: torch.Tensor) -> torch.Tensor:
         """Rows by their place among all the leading axes, in the tensor's own dtype."""
+        if not len(numbers) * self.shape[-1]:
+            return numbers.new_empty(len(numbers), self.shape[-1], dtype=getattr(torch, self.dtype))
         values, form = self.pattern(Rows(self, numbers)), FORMATS[self.dtype]
         if form.is_float:
             values, largest = values.float(), _LARGEST.get(self.dtype, form.largest)
@@ -125,7 +127,7 @@ class LazyTensor:
     def whole(self, device: torch.device | str = "cpu") -> torch.Tensor:
         numbers = torch.arange(math.prod(self.shape[:-1]), device=device)
         whole = torch.empty(len(numbers), self.shape[-1], dtype=getattr(torch, self.dtype), device=device)
-        step = max(1, _ROWS_AT_ONCE // self.shape[-1])
+        step = max(1, _ROWS_AT_ONCE // max(self.shape[-1], 1))
         for start in range(0, len(numbers), step):
             whole[start : start + step] = self.rows(numbers[start : start + step])
         return whole.view(self.shape)

@@ -15,6 +15,7 @@ from tilewright.contracts import formula
 from tilewright.contracts.case import Attribute, Shape
 from tilewright.contracts.dtypes import FORMATS
 from tilewright.contracts.ranges import Range
+from tilewright.contracts.spellings import Dtype
 
 Function = SkipJsonSchema[Annotated[Callable[..., Any], Field(exclude=True)]]
 OptionalFunction = SkipJsonSchema[Annotated[Callable[..., Any] | None, Field(exclude=True)]]
@@ -48,11 +49,11 @@ class Option(Part):
 
 
 class Operand(Part):
-    """A contiguous, row-major tensor."""
+    """A tensor, which is contiguous and row-major unless the contract lists it under `views`."""
 
     name: str
     shape: tuple[str, ...]
-    dtype: str | None = None
+    dtype: Dtype | None = None
     """None means the operator's own dtype. It may be a formula, as in `'uint8' if packed else 'float8_e4m3fn'`."""
     meaning: str = ""
     in_place: bool = False
@@ -86,7 +87,7 @@ class Workload(Shape):
     """A shape that real models run."""
 
     name: str
-    dtype: str = "bfloat16"
+    dtype: Dtype = "bfloat16"
 
     __hash__ = Shape.__hash__
 
@@ -131,11 +132,15 @@ class Contract(Part):
     dims: tuple[Dim, ...]
     constraints: tuple[str, ...] = ()
     attributes: tuple[Option, ...] = ()
-    dtypes: tuple[str, ...] = ("float16", "bfloat16")
+    dtypes: tuple[Dtype, ...] = ("float16", "bfloat16")
     inputs: tuple[Operand, ...]
     """Read, and left unchanged unless in place."""
     outputs: tuple[Operand, ...]
     """Written in full; they arrive holding garbage."""
+    views: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
+    """The inputs that a wrapper must also take as strided and offset views."""
+    empty: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
+    """The dimensions that a wrapper must also take as 0."""
     valid: str = "Finite, within float16's range, and such that the outputs fit their dtype."
     accuracy: str
     """The error model in words, naming each intermediate rounding that it allows."""
@@ -187,6 +192,9 @@ class Contract(Part):
             form, named = FORMATS.get(operand.dtype or ""), all(operand.name in each.patterns for each in self.values)
             if form and not form.is_float and not (operand.usual or named):
                 raise ValueError(f"the integer input {operand.name!r} needs `usual`, a pattern of valid values")
+        for names, parts in ((self.views, self.inputs), (self.empty, self.dims)):
+            if strangers := set(names) - {each.name for each in parts}:
+                raise ValueError(f"`views` names inputs and `empty` dimensions, and {sorted(strangers)} is not one")
         if not self.results:
             raise ValueError("a contract needs an output, or an input that is updated in place")
         return self

@@ -7,6 +7,8 @@ from typing import Self
 from tilewright.verifier import sandbox
 from tilewright.verifier.backends.base import Artifact, Backend
 from tilewright.verifier.program import Program
+from tilewright.verifier.wrappers.artifact import Artifacts
+from tilewright.verifier.wrappers.program import Wrapped
 
 # Libraries outlast a verdict, so that the binary that the tuner timed is the one that is then verified.
 _KEPT = 128
@@ -24,6 +26,10 @@ class Builds:
         return program.hash, compile or (program.hash, True) in self._running.keys() | self._done.keys()
 
     def start(self, program: Program, compile: bool = False) -> None:
+        for kernel in program.kernels:
+            self._start(kernel, compile)
+
+    def _start(self, program: Program, compile: bool) -> None:
         # With a device, all that is lowered is run too, and lowering it first would be done twice.
         compile = compile or self._link
         if kept := _LIBRARIES.get((program.hash, self.backend.target.name)):
@@ -33,6 +39,8 @@ class Builds:
             self._running[key] = sandbox.submit(self.backend.job(program, compile, compile and self._link))
 
     def get(self, program: Program, compile: bool = False) -> Artifact:
+        if isinstance(program, Wrapped):
+            return Artifacts.of(program, [self.get(kernel, compile) for kernel in program.kernels])
         lowering = (program.hash, False)
         if compile or not (lowering in self._running or lowering in self._done):
             self.start(program, compile)

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import re
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,19 +15,23 @@ from tilewright.contracts.errors import UsageError
 from tilewright.contracts.imports import source_hash
 from tilewright.contracts.model import Contract
 from tilewright.contracts.ranges import Range, matches
+from tilewright.contracts.spellings import Conditions
 from tilewright.contracts.targets import TARGETS, Target
 from tilewright.verifier import sandbox
 from tilewright.verifier.backends import backend_for
 from tilewright.verifier.compiler_text import shortened, warnings_in
 from tilewright.verifier.dialects import check_dialect
+from tilewright.verifier.entry import read_entry, split_address
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Place
 from tilewright.verifier.ir.reader import read
 from tilewright.verifier.program import Program
+from tilewright.verifier.static import checks
 
 MOST_BYTES = 1 << 20
 TRACE_SECONDS = 20.0
 _MOST_ROWS = 64
+_JOBS = "tilewright.verifier.jobs"
 # What `build` may ask about the target, and the field of `Target` that answers.
 _TARGET_FACTS = {"target": "name", "target_shared_bytes": "shared_bytes_per_block", "target_warp": "warp"}
 
@@ -51,9 +56,9 @@ class Declarations(BaseModel, frozen=True, extra="forbid"):
     defaults: dict[str, Any]
     space: dict[str, list[Any]] = {}
     dynamic: list[str] = []
-    domain: dict[str, Range] = {}
+    domain: Conditions = {}
     pass_configs: dict[str, Any] = {}
-    schedules: list[tuple[dict[str, Range], dict[str, Any]]] = []
+    schedules: list[tuple[Conditions, dict[str, Any]]] = []
 
     def rows_on(self, target: Target) -> list[tuple[dict[str, Range], dict[str, Any]]]:
         """The rows of `SCHEDULES` that apply on a target, each with its conditions on the shape."""
@@ -72,33 +77,57 @@ class Declarations(BaseModel, frozen=True, extra="forbid"):
 
 
 class KernelFile:
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().resolve()
+    """A file that defines `build`; or, as FILE.py:function, a kernel or a wrapper in existing code."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        bind: str | Mapping[str, Any] | None = None,
+        views: Sequence[str] = (),
+        empty: Sequence[str] = (),
+    ) -> None:
+        path, function = split_address(path)
+        self.path, self.entry = path.expanduser().resolve(), read_entry(function, bind, views, empty)
         self.source = _read_source(self.path)
         self.warnings: list[str] = []
+        # What tracing a wrapper left untried, and the contract's attributes that it was not given.
+        self.notes: dict[str, None] = {}
+        self.unbound: list[str] = []
+
+    @property
+    def address(self) -> str:
+        return f"{self.path}:{self.entry.function}" if self.entry else str(self.path)
 
     @cached_property
     def hash(self) -> str:
         """Covers the modules beside it that it imports, and leaves out a shipped file's header."""
-        return source_hash(self.path, without_header(self.source))
+        entry = self.entry.model_dump_json() if self.entry else ""
+        return source_hash(self.path, without_header(self.source) + entry)
 
     def place(self, line: Any) -> Place | None:
         return Place(str(self.path), line) if type(line) is int and 0 < line <= self.source.count("\n") + 1 else None
 
+    def place_in_package(self, place: Any) -> Place | None:
+        """A file and a line that the candidate's process reported, if that is one of its own files."""
+        match place:
+            case (str(file), int(line)) if Path(file) in self.sources and line > 0:
+                return Place(file, line)
+        return None
+
     @cached_property
-    def _readable(self) -> tuple[Path, ...]:
+    def sources(self) -> tuple[Path, ...]:
         return sandbox.readable_sources(self.path)
 
     def ask(self, job: str, **payload: Any) -> dict[str, Any]:
         """The reply comes from a process that ran the candidate's code, so it may be anything at all."""
         payload |= {"path": str(self.path), "source": self.source}
-        request = sandbox.Job(
-            f"tilewright.verifier.jobs:{job}", payload, TRACE_SECONDS, readable=self._readable, urgent=True
-        )
+        # A package may take as long again to import.
+        seconds, what = (2 * TRACE_SECONDS, "A wrapper") if self.entry else (TRACE_SECONDS, "`build`")
+        request = sandbox.Job(job, payload, seconds, readable=self.sources, urgent=True)
         result = sandbox.submit(request).result()
         if result.end in ("timeout", "memory"):
-            limit = f"{TRACE_SECONDS:g} s" if result.end == "timeout" else "its memory"
-            raise Fault("timeout", f"Tracing ran past {limit}. `build` should only describe the kernel.")
+            limit = f"{seconds:g} s" if result.end == "timeout" else "its memory"
+            raise Fault("timeout", f"Tracing ran past {limit}. {what} should only describe the kernel.")
         if result.end != "returned" or not isinstance(result.value, dict):
             raise Fault("python-error", f"The tracing process ended without a kernel: {shortened(result.error)}")
         if "error" in result.value:
@@ -108,8 +137,16 @@ class KernelFile:
 
     @cached_property
     def declarations(self) -> Declarations:
-        if (declared := self.ask("declarations").get("declared")) is None:
-            raise Fault("bad-kernel-file", "The file defines no function `build`. It must return a `T.prim_func`.")
+        if self.entry:
+            raise UsageError(
+                f"This needs a kernel file that defines `build`, and {self.address} is existing code, which has no "
+                "schedule of its own to work on. `verify` and `eval` take it, and `forge --from` writes such a file of it."
+            )
+        if (declared := self.ask(f"{_JOBS}:declarations").get("declared")) is None:
+            message = "The file defines no function `build`. It must return a `T.prim_func`. "
+            raise Fault(
+                "bad-kernel-file", message + "To verify a jit kernel or a wrapper, name it as FILE.py:function."
+            )
         try:
             found = Declarations.model_validate(declared)
         except ValidationError as error:
@@ -194,8 +231,8 @@ class Candidate:
         return {"arguments": named | self.schedule_at(shape), "dynamic": dynamic}
 
     def retraced(self, shape: Shape) -> str:
-        """The IR from a fresh process. It is written out again, so that no two readers can take it differently."""
-        reply = self.file.ask("trace", **self._request(shape))
+        """The IR from a fresh process."""
+        reply = self.file.ask(f"{_JOBS}:trace", **self._request(shape))
         if not isinstance(reply.get("ir"), str):
             returned = shortened(str(reply.get("returned")), 80)
             raise Fault(
@@ -203,8 +240,13 @@ class Candidate:
                 f"`build` returned a {returned}, and not a `T.prim_func`.",
                 self.file.line_of("def build"),
             )
+        return self.rewritten(reply["ir"])
+
+    @staticmethod
+    def rewritten(ir: str) -> str:
+        """Written out again, so that no two readers can take it differently."""
         try:
-            return json.dumps(json.loads(reply["ir"]))
+            return json.dumps(json.loads(ir))
         except (ValueError, RecursionError):
             raise Fault("python-error", "The tracing process sent something that is not IR.") from None
 
@@ -216,3 +258,7 @@ class Candidate:
             function = backend_for(self.target).as_traced(read(text))
             self._programs[key] = Program(function, text, options, schedule, self.target)
         return self._programs[key]
+
+    def check(self, shape: Shape) -> None:
+        """The static stage."""
+        checks.check(self.program(shape), self.contract, self.target, shape)

@@ -8,6 +8,7 @@ from typing import Any
 from tilewright.contracts.case import Case, Shape
 from tilewright.contracts.domain import Domain
 from tilewright.contracts.errors import UsageError
+from tilewright.contracts.narrowing import Narrowing, together
 from tilewright.contracts.targets import Target
 from tilewright.verifier.backends import backend_for
 from tilewright.verifier.backends.base import Artifact
@@ -19,6 +20,8 @@ from tilewright.verifier.program import Program
 from tilewright.verifier.record import Effort, Record
 from tilewright.verifier.static import checks
 from tilewright.verifier.verdict import Resources
+from tilewright.verifier.wrappers.candidate import candidate_for
+from tilewright.verifier.wrappers.plan import WrapperPlan
 
 
 @contextmanager
@@ -31,13 +34,16 @@ def examine(
     record: Record,
     progress: Callable[[str], None] | None,
     device: bool,
+    narrowing: Narrowing | None = None,
 ) -> Iterator["Examination"]:
     say, backend = progress or (lambda message: None), backend_for(target)
     say("tracing")
-    candidate = Candidate(file, whole.contract, target, schedule)
+    candidate = candidate_for(file, whole.contract, target, schedule)
     try:
-        domain = Domain(whole.contract, target, candidate.declared.domain, whole.asked)
+        domain = Domain(whole.contract, target, together(candidate.declared.domain, narrowing or {}), whole.asked)
     except (UsageError, TypeError, ValueError) as error:
+        if file.entry:
+            raise UsageError(f"The binding fixes an attribute outside the domain. {error}") from None
         raise Fault("bad-kernel-file", f"DOMAIN cannot be met. {error}", file.line_of("DOMAIN")) from None
     with Builds(backend, link=device and backend.missing_device() is None) as builds:
         yield Examination(candidate, domain, builds, effort, record, say)
@@ -64,7 +70,7 @@ class Examination:
         with self.record.stage("trace", case):
             program = self.candidate.program(shape)
         with self.record.stage("static", case):
-            checks.check(program, self.contract, self.candidate.target, shape)
+            self.candidate.check(shape)
         return program
 
     @cached_property
@@ -74,13 +80,14 @@ class Examination:
         probe: Shape | None = max(domain.workloads, key=lambda each: min(each.dims.values()), default=None)
         if probe is None:
             probe = domain.shape({name: min(reach, 4096) for name, reach in domain.reach.items()})
-        return Plan(self.candidate, domain, probe.shape, self.program(probe.shape))
+        kind = WrapperPlan if self.candidate.file.entry else Plan
+        return kind(self.candidate, domain, probe.shape, self.program(probe.shape))
 
     def check_stable(self, shape: Shape) -> None:
         """What is verified must be what the file gives again later."""
         with self.record.stage("trace", shape.case(self.kinds[0])):
             if self.candidate.program(shape).text != self.candidate.retraced(shape):
-                message = "Tracing twice gave two programs. `build` must depend on its arguments alone."
+                message = "Tracing twice gave two programs. What is traced must depend on its arguments alone."
                 raise Fault("unstable-build", message, self.candidate.file.line_of("def build"))
 
     def lower_soon(self, shapes: Sequence[Shape]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from tilewright.contracts.case import Case
 from tilewright.verifier.ir.nodes import Place
@@ -12,7 +12,10 @@ from tilewright.verifier.ir.nodes import Place
 Severity = Literal["error", "gap", "warning"]
 
 CODES: dict[str, tuple[Severity, str]] = {
-    "python-error": ("error", "The file or its `build` raised an exception, or ended the tracing process."),
+    "python-error": (
+        "error",
+        "The file, its `build` or the wrapper raised an exception, or ended the tracing process.",
+    ),
     "bad-kernel-file": ("error", "`build` is missing, or a declaration such as `DOMAIN` is malformed."),
     "wrong-signature": ("error", "The parameters are not the contract's inputs, then its outputs, then scratch."),
     "forbidden-option": ("error", "A pass option, compiler flag or annotation is not on the allowed list."),
@@ -69,6 +72,8 @@ class Finding(BaseModel, frozen=True):
     message: str
     severity: Severity = "error"
     line: int | None = None
+    # Set where the line is not the kernel file's own, but in a module that it imports.
+    file: str | None = Field(None, exclude_if=lambda file: file is None)
     counterexample: Counterexample | None = None
 
     @model_validator(mode="before")

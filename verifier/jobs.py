@@ -1,4 +1,4 @@
-"""Runs in the sandbox: loads a kernel file and traces it. This is the only place where a candidate's Python runs."""
+"""Runs in the sandbox: loads a kernel file and traces it. Only here and in `wrappers/` does its Python run."""
 
 import importlib
 import inspect
@@ -46,7 +46,8 @@ def _reporting(job: Callable[[dict[str, Any]], dict[str, Any]]) -> Callable[[dic
     return run
 
 
-def _load(path: str, source: str) -> types.ModuleType:
+def prepare_import(path: str, source: str) -> str:
+    """Puts the file's folder and then its package's on the path, and gives the package's name."""
     # TileLang reads a kernel's source again, and must get the text that was hashed, whatever the file holds by now.
     linecache.cache[path] = (len(source), None, io.StringIO(source + "\n").readlines(), path)
     resolve_postponed_annotations()
@@ -55,31 +56,36 @@ def _load(path: str, source: str) -> types.ModuleType:
         package.insert(0, folder.name)
         folder = folder.parent
     sys.path += [str(Path(path).parent), str(folder)]
+    return ".".join(package)
+
+
+def load_file(path: str, source: str) -> types.ModuleType:
+    package = prepare_import(path, source)
     module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
-    module.__file__, module.__package__ = path, ".".join(package)
+    module.__file__, module.__package__ = path, package
     exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
     return module
 
 
-def _as_data(value: Any) -> Any:
+def as_data(value: Any) -> Any:
     if isinstance(value, Enum):
-        return _as_data(value.value)
+        return as_data(value.value)
     if isinstance(value, dict):
-        return {str(_as_data(key)): _as_data(item) for key, item in value.items()}
+        return {str(as_data(key)): as_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range | set):
-        return [_as_data(item) for item in value]
+        return [as_data(item) for item in value]
     return value if type(value) in (bool, int, float, type(None)) else str(value)
 
 
 @_reporting
 def declarations(payload: dict[str, Any]) -> dict[str, Any]:
-    module = _load(payload["path"], payload["source"])
+    module = load_file(payload["path"], payload["source"])
     if not callable(build := getattr(module, "build", None)):
         return {"declared": None}
     parameters = inspect.signature(build).parameters.values()
     named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
-    found = {name.lower(): _as_data(getattr(module, name)) for name in _DECLARATIONS if hasattr(module, name)}
-    defaults = {each.name: _as_data(each.default) for each in named if each.default is not each.empty}
+    found = {name.lower(): as_data(getattr(module, name)) for name in _DECLARATIONS if hasattr(module, name)}
+    defaults = {each.name: as_data(each.default) for each in named if each.default is not each.empty}
     return {"declared": found | {"parameters": [each.name for each in named], "defaults": defaults}}
 
 
@@ -88,7 +94,7 @@ def trace(payload: dict[str, Any]) -> dict[str, Any]:
     import tilelang.language as T
     from tilelang import tvm
 
-    build = _load(payload["path"], payload["source"]).build
+    build = load_file(payload["path"], payload["source"]).build
     function = build(**payload["arguments"], **{name: T.dynamic(name) for name in payload["dynamic"]})
     if not isinstance(function, tvm.tirx.PrimFunc):
         return {"returned": type(function).__name__}

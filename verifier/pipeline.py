@@ -3,23 +3,27 @@
 import json
 import shlex
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilewright.contracts.case import Case
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.domain import Domain
 from tilewright.contracts.errors import unknown
 from tilewright.contracts.model import Contract, Workload
+from tilewright.contracts.narrowing import parse_narrowing
 from tilewright.contracts.targets import Target, load_target
 from tilewright.contracts.threads import one_thread
 from tilewright.verifier import sandbox
 from tilewright.verifier.findings import Fault, Finding
 from tilewright.verifier.record import EFFORTS, Record
 from tilewright.verifier.verdict import LEVELS, STAGES, CheckedShape, ContractStamp, Evidence, Stage, Status, Verdict
+
+if TYPE_CHECKING:
+    from tilewright.verifier.candidate import KernelFile
 
 SUPPORTED_TILELANG = ("0.1.16",)
 _EVIDENCE: dict[Stage, Evidence] = {
@@ -43,11 +47,17 @@ def verify(
     case: Case | None = None,
     device: bool = True,
     progress: Callable[[str], None] | None = None,
+    domain: str | Mapping[str, Any] | None = None,
+    bind: str | Mapping[str, Any] | None = None,
+    views: Sequence[str] = (),
+    empty: Sequence[str] = (),
 ) -> Verdict:
-    """Judges a kernel file.
+    """Judges a kernel file, or existing code named as FILE.py:function.
 
     `schedule` overrides build's schedule parameters, and `workloads` the contract's. `case` replays one
     counterexample, and can refuse but never accept. With `device` off, a GPU that is there is left alone.
+    `domain` narrows the contract's. For existing code, `bind` says what its parameters get, `views` which inputs
+    may be strided or offset, and `empty` which dimensions may be 0.
     """
     started, contract, target = time.monotonic(), load_contract(contract), load_target(target)
     if effort not in EFFORTS:
@@ -59,16 +69,23 @@ def verify(
     from tilewright.verifier.candidate import KernelFile
     from tilewright.verifier.examination import examine
     from tilewright.verifier.stages import run_stages
+    from tilewright.verifier.wrappers.empty import check_empty
 
-    file, record = KernelFile(path), Record()
-    domain, fault = Domain(contract, target, None, workloads), None
+    file, record, narrowing = KernelFile(path, bind, views, empty), Record(), parse_narrowing(domain, contract)
+    # `build` describes its own tensors, which are whole and contiguous.
+    held = file.entry.widened(contract) if file.entry else contract.model_copy(update={"views": (), "empty": ()})
+    tested, fault = Domain(held, target, narrowing, workloads), None
     try:
         with (
             one_thread(),
-            examine(file, domain, target, schedule, EFFORTS[effort], record, progress, device) as examination,
+            examine(
+                file, tested, target, schedule, EFFORTS[effort], record, progress, device, narrowing
+            ) as examination,
         ):
-            domain = examination.domain
-            fault = run_stages(examination, case, device)
+            tested = examination.domain
+            check_empty(examination, case)
+            if case is None or all(case.dims.values()):
+                fault = run_stages(examination, case, device)
     except Fault as early:
         fault = early
     except sandbox.SandboxError as error:
@@ -78,7 +95,7 @@ def verify(
         words = [
             "tilewright",
             "verify",
-            str(file.path),
+            file.address,
             "--contract",
             contract.address,
             "--target",
@@ -86,13 +103,20 @@ def verify(
             "--case",
             str(case),
         ]
+        words += file.entry.flags() if file.entry else []
+        if narrowing:
+            stated = (
+                domain if isinstance(domain, str) else json.dumps({n: r.model_dump() for n, r in narrowing.items()})
+            )
+            words += ["--domain", stated]
         words += ["--effort", effort] * (effort != "default")
         return shlex.join(words + ["--schedule", json.dumps(schedule)] * (schedule is not None))
 
     _settle(record, fault)
     evidence = _evidence(record)
-    findings = [fault.finding(replay)] if fault else _shortfalls(evidence, require, record, case)
-    findings += _warnings(domain, [*file.warnings, *record.warnings])
+    findings = [_finding(fault, file, replay)] if fault else _shortfalls(evidence, require, record, case)
+    findings += _warnings(tested, [*file.warnings, *record.warnings])
+    findings += [Finding(code="narrowed-domain", message=note) for note in list(file.notes)[:5]]
     findings += record.profile.warnings() if record.profile and fault is None else []
     findings += [Finding(code="source-only", message=record.source_only)] if record.source_only else []
     severities = {finding.severity for finding in findings}
@@ -102,11 +126,12 @@ def verify(
         evidence=evidence,
         stages={stage: record.outcomes[stage] for stage in STAGES},
         skipped=record.skipped,
-        domain=domain.describe(),
-        narrowed=domain.narrowed,
+        domain=tested.describe() | {name: list(each) for name in ("views", "empty") if (each := getattr(held, name))},
+        narrowed=tested.narrowed,
         findings=findings,
         profile=record.profile if fault is None else None,
         kernel=str(file.path),
+        entry=file.entry,
         kernel_hash=file.hash,
         schedule=schedule or {},
         contract=ContractStamp(name=contract.name, hash=contract.hash, origin=contract.origin),
@@ -119,6 +144,16 @@ def verify(
         simulator_checked_on=target.simulator_checked_on,
         seconds=round(time.monotonic() - started, 2),
     )
+
+
+def _finding(fault: Fault, file: "KernelFile", replay: Callable[[Case], str]) -> Finding:
+    finding, place = fault.finding(replay), file.place_in_package(fault.place)
+    if fault.code == "wrong-value" and file.unbound:
+        message = f"{finding.message} No parameter is given {' or '.join(file.unbound)}. If one should be, use --bind; "
+        finding = finding.model_copy(
+            update={"message": message + "if the code assumes one value, state it with --domain."}
+        )
+    return finding.model_copy(update={"file": place.file}) if place and place.file != str(file.path) else finding
 
 
 def tilelang_version() -> str:

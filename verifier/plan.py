@@ -38,12 +38,12 @@ class Trial:
 def tile_sizes(program: Program, contract: Contract, shape: Shape) -> dict[str, set[int]]:
     """For each dimension, the steps in which the kernel walks along it."""
     tiles: dict[str, set[int]] = {dim.name: set() for dim in contract.dims}
-    operands = dict(zip(program.function.params, contract.operands, strict=False))
+    operands = program.axis_sizes(contract, shape)
     for launch in find(program.function, Launch):
         facts = facts_of(program.function, launch)
         lanes = {axis.var for axis in (*launch.threads, *(a for loop in find(launch, Parallel) for a in loop.axes))}
         for touch in (touch for touch in facts.touches if touch.buffer in operands):
-            for size, start, extent in zip(operands[touch.buffer].shape, touch.starts, touch.extents, strict=False):
+            for size, start, extent in zip(operands[touch.buffer], touch.starts, touch.extents, strict=False):
                 nodes = list(expanded(start, facts.defined))
                 steps = [arg for node in nodes if getattr(node, "op", "") == "Mul" for arg in node.args]
                 found = {each.value for each in (extent, *steps) if isinstance(each, Const)}
@@ -173,7 +173,7 @@ class Plan:
     def _thresholds(self) -> list[tuple[str, int]]:
         found = dict.fromkeys(
             (name, size)
-            for name, constant in _comparisons(self.candidate.file.source)
+            for name, constant in comparisons(self.candidate.file.source)
             if name in self.domain.reach
             for size in (constant, constant + 1)
             if 1 < size <= self.domain.reach[name] and size in self.domain.ranges[name]
@@ -203,7 +203,7 @@ class Plan:
         return self.candidate.schedule_at(shape.model_copy(update={"dims": dims})) == self.candidate.schedule_at(shape)
 
 
-def _comparisons(source: str) -> Iterator[tuple[str, int]]:
+def comparisons(source: str) -> Iterator[tuple[str, int]]:
     """Each name that is compared with a number, and the number: where `build` may change its mind."""
     tree = ast.parse(source)
     assigned = {

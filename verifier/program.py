@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,7 @@ from tilewright.contracts.targets import Target
 from tilewright.verifier.device.messages import Allocation
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.effects import touches
-from tilewright.verifier.ir.nodes import Buffer, Call, Expr, Function, Launch, Loop, Statement, Var
+from tilewright.verifier.ir.nodes import Bind, Buffer, Call, Expr, Function, Launch, Loop, Statement, Var
 from tilewright.verifier.ir.walk import find, walk
 from tilewright.verifier.simulator.intervals import Interval, interval
 from tilewright.verifier.simulator.run import facts_of
@@ -34,6 +35,11 @@ class Program:
     target: Target
     # The shapes at which the static checks have passed.
     checked: set[Shape] = field(default_factory=set)
+
+    @property
+    def kernels(self) -> Sequence["Program"]:
+        """What is compiled on its own. A wrapper may have several."""
+        return [self]
 
     @cached_property
     def pass_options(self) -> dict[str, Any]:
@@ -59,7 +65,8 @@ class Program:
         """Equal for programs that differ only in their sizes: the same algorithm, precisions and schedule."""
         parts: list[Any] = [json.dumps(self.schedule, sort_keys=True)]
         for node in walk(self.function):
-            if isinstance(node, Statement):
+            # A name for a value may fold away at some sizes.
+            if isinstance(node, Statement) and not isinstance(node, Bind):
                 parts.append((type(node).__name__, node.place, isinstance(node, Loop) and node.stages > 0))
             elif isinstance(node, Call) and "float" in node.dtype:
                 parts.append((node.op, node.dtype.replace(dtype, "")))
@@ -76,18 +83,14 @@ class Program:
 
     def grids(self, contract: Contract, shape: Shape) -> list[tuple[int, ...] | None]:
         """Each launch's blocks along its axes, where they follow from the shape."""
-        known = self.known_at(contract, shape)
-        bounds = ([interval(axis.extent, known) for axis in launch.grid] for launch in find(self.function, Launch))
-        return [
-            tuple(int(low) for low, _ in grid) if all(low == high for low, high in grid) else None for grid in bounds
-        ]
+        return grids_of(self.function, self.known_at(contract, shape))
 
     def known_at(self, contract: Contract, shape: Shape) -> dict[Var, Interval]:
-        """The run-time sizes, and what the host works out from them."""
-        known = known_sizes(self.symbols(contract, shape))
-        for var, value in facts_of(self.function).defined.items():
-            known[var] = interval(value, known)
-        return known
+        return with_host_values(self.function, known_sizes(self.symbols(contract, shape)))
+
+    def axis_sizes(self, contract: Contract, shape: Shape) -> dict[Any, tuple[str, ...]]:
+        """For each tensor parameter, the contract's formula for each of its axes."""
+        return {param: each.shape for param, each in zip(self.function.params, contract.operands, strict=False)}
 
     def allocations(self, contract: Contract, shape: Shape) -> list[Allocation]:
         """The contract's inputs and outputs, then scratch."""
@@ -103,6 +106,18 @@ class Program:
 
 def known_sizes(symbols: dict[Var, int]) -> dict[Var, Interval]:
     return {symbol: (np.float64(size), np.float64(size)) for symbol, size in symbols.items()}
+
+
+def with_host_values(function: Function, known: dict[Var, Interval]) -> dict[Var, Interval]:
+    """The run-time sizes, and what the host works out from them."""
+    for var, value in facts_of(function).defined.items():
+        known[var] = interval(value, known)
+    return known
+
+
+def grids_of(function: Function, known: dict[Var, Interval]) -> list[tuple[int, ...] | None]:
+    bounds = ([interval(axis.extent, known) for axis in launch.grid] for launch in find(function, Launch))
+    return [tuple(int(low) for low, _ in grid) if all(low == high for low, high in grid) else None for grid in bounds]
 
 
 def sizes_of(buffer: Buffer, sizes: tuple[Expr, ...], known: dict[Var, Interval]) -> tuple[int, ...]:

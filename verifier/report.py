@@ -10,10 +10,11 @@ from tilewright.verifier.findings import Finding
 from tilewright.verifier.verdict import Advice, Profile, Verdict, WorkloadProfile
 
 _MUCH_TRAFFIC = 1.8
+_ALSO = {"views": "as strided and offset views", "empty": "0"}
 
 
 def as_text(verdict: Verdict) -> str:
-    subject = f"{verdict.kernel} as {verdict.contract.name} on {verdict.target}"
+    subject = f"{verdict.address} as {verdict.contract.name} on {verdict.target}"
     head = f"{verdict.status}: {subject}, evidence {verdict.evidence}"
     parts = [head, *(_finding(finding, verdict.kernel) for finding in verdict.findings)]
     parts.append("\n".join(coverage_lines(verdict)))
@@ -23,7 +24,7 @@ def as_text(verdict: Verdict) -> str:
 
 
 def _finding(finding: Finding, kernel: str) -> str:
-    lines = [finding.message]
+    lines, kernel = [finding.message], finding.file or kernel
     if finding.line:
         linecache.checkcache(kernel)
         lines.append(f"{finding.line} | {shortened(linecache.getline(kernel, finding.line), 200)}")
@@ -31,6 +32,7 @@ def _finding(finding: Finding, kernel: str) -> str:
         element = f", at {example.tensor}{list(example.index)}" if example.index is not None else ""
         lines += [f"counterexample: {example}{element}", *[f"replay: {example.replay}"] * bool(example.replay)]
     title = f"{finding.severity} {finding.code}" + (f" at line {finding.line}" if finding.line else "")
+    title += f" of {finding.file}" if finding.file else ""
     return f"{title}\n" + textwrap.indent("\n".join(lines), "  ")
 
 
@@ -58,6 +60,8 @@ def coverage_lines(verdict: Verdict) -> list[str]:
 
 
 def _range(name: str, allowed: dict[str, int] | list[object]) -> str:
+    if name in _ALSO and isinstance(allowed, list):
+        return f"{' and '.join(map(str, allowed))} also {_ALSO[name]}"
     if isinstance(allowed, list):
         return ", ".join(map(str, allowed)) if name == "constraints" else f"{name} {' or '.join(map(str, allowed))}"
     step = f" in steps of {allowed['multiple_of']}" if "multiple_of" in allowed else ""

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tilewright.contracts.case import Shape
+from tilewright.verifier.entry import Entry
 from tilewright.verifier.findings import CODES, Finding
 
 Status = Literal["accepted", "rejected", "inconclusive"]
@@ -129,6 +130,8 @@ class Verdict(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     findings: list[Finding]
     profile: Profile | None
     kernel: str
+    # The function in it, where that is not `build`.
+    entry: Entry | None = Field(None, exclude_if=lambda entry: entry is None)
     kernel_hash: str
     schedule: dict[str, Any]
     contract: ContractStamp
@@ -140,3 +143,7 @@ class Verdict(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     simulated_ir: list[Literal["traced", "compiled"]]
     simulator_checked_on: str | None
     seconds: float
+
+    @property
+    def address(self) -> str:
+        return f"{self.kernel}:{self.entry.function}" if self.entry else self.kernel

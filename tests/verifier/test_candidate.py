@@ -22,7 +22,7 @@ def traced(folder, declarations, target):
     [
         ('SCHEDULES = [({"target": "cuda:sm_90a"}, {"rows": 2})]', "sm_90a", "cuda:sm_90a 232448 32 2"),
         ('SCHEDULES = [({"target": ["cuda:sm_90a"]}, {"rows": 2})]', "sm_80", "cuda:sm_80 166912 32 1"),
-        ('SCHEDULES = [({"target": "H100"}, {"rows": 2})]', "sm_90a", "may name only: .*cuda:sm_90a"),
+        ('SCHEDULES = [({"target": "abacus"}, {"rows": 2})]', "sm_90a", "may name only: .*cuda:sm_90a"),
         ('SPACE = {"target_warp": [32]}', "sm_90a", "SPACE names `target_warp`"),
     ],
 )

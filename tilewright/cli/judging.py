@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def verify(
-    file: Annotated[Path, typer.Argument(help="A kernel file, which defines `build`.")],
+    file: Annotated[Path, typer.Argument(help="A kernel file, which defines `build`; or FILE.py:function.")],
     contract: Annotated[str, typer.Option(help="A catalogue name, or a contract's .py file.")],
     target: options.TargetName = None,
     effort: options.Effort = "default",
@@ -21,6 +21,10 @@ def verify(
     shape: options.Shapes = None,
     schedule: Annotated[str | None, typer.Option(help="Arguments for build's schedule parameters, as JSON.")] = None,
     case: Annotated[str | None, typer.Option(help="Replay one counterexample.")] = None,
+    domain: Annotated[str | None, typer.Option(help="What it is meant for, as in 'N%8==0,dtype=float16'.")] = None,
+    bind: Annotated[str | None, typer.Option(help="What a function's parameters get, as in 'w=b.T,block=64'.")] = None,
+    views: Annotated[str, typer.Option(help="Inputs that a function must also take as strided or offset views.")] = "",
+    empty: Annotated[str, typer.Option(help="Dimensions that a function must also take as 0.")] = "",
     device: Annotated[bool, typer.Option(help="Run and time the kernel if this machine has the target's chip.")] = True,
     as_json: options.AsJson = False,
 ) -> None:
@@ -31,14 +35,17 @@ def verify(
     from tilewright.contracts.catalogue import load_contract
     from tilewright.contracts.domain import parse_case, parse_workloads
     from tilewright.verifier import pipeline
+    from tilewright.verifier.entry import read_entry, split_address
     from tilewright.verifier.verdict import EXIT_CODES
 
-    operator = load_contract(contract)
+    operator, entry = load_contract(contract), read_entry(split_address(file)[1], bind, views, empty)
     how: dict[str, Any] = {
         "require": require,
         "schedule": options.object_from(schedule, "--schedule"),
         "workloads": parse_workloads(shape, operator),
-        "case": parse_case(case, operator) if case else None,
+        "case": parse_case(case, entry.widened(operator) if entry else operator) if case else None,
+        "domain": domain,
+        **(entry.model_dump(exclude={"function"}) if entry else {}),
     }
     with progress(f"verify {file.name}") as say:
         verdict = pipeline.verify(

@@ -14,7 +14,7 @@ from tilelang.engine.param import KernelParam
 from tilewright.contracts.primitives import by_operation
 from tilewright.contracts.targets import TARGETS
 from tilewright.emulation import externs, garbage, inspection
-from tilewright.emulation.arguments import Binding, Memory
+from tilewright.emulation.arguments import Memory
 from tilewright.emulation.budget import LEAST_SECONDS, SECONDS_PER_UNIT, BudgetedRun
 from tilewright.emulation.comparison import first_difference, rearranged_tensors
 from tilewright.emulation.fragments import fit_to_loops
@@ -22,6 +22,7 @@ from tilewright.emulation.lowering import Lowered, lower
 from tilewright.emulation.session import Session, described
 from tilewright.verifier.backends import backend_for
 from tilewright.verifier.findings import Fault
+from tilewright.verifier.host.arguments import Binding, compiled_sizes
 from tilewright.verifier.ir.nodes import Buffer, Call, Function, Launch, Section, Var
 from tilewright.verifier.ir.reader import read
 from tilewright.verifier.ir.walk import find
@@ -124,6 +125,8 @@ class Kernel:
         pairs = zip(self.function.params, self.params, strict=True)
         dtypes = [param.torch_dtype() if isinstance(ours, Buffer) else None for ours, param in pairs]
         binding = Binding(self.function, dtypes, self.result_idx, inputs)
+        for at in self.result_idx:
+            garbage.blanked(binding.values[at])
         memory = Memory(binding)
         digest = _digest(memory)
         if digest == self._last[0]:
@@ -157,11 +160,7 @@ class Kernel:
             run.after_statement = partial(inspection.look, session) if session.inspect else None
         try:
             host = host_frame(run, memory.arguments())
-            sizes = {var.name: size for var, size in memory.binding.sizes.items()}
-            for param in (each for each in function.params if isinstance(each, Buffer)):
-                named = find((*param.shape, *param.strides, param.offset), Var)
-                host.env |= {var: sizes.get(var.name, 0) for var in named} if function.compiled else {}
-            host.env |= memory.binding.sizes
+            host.env |= compiled_sizes(function, memory.binding.sizes) | memory.binding.sizes
             run.within(budget, host)
             execute(host)
         except Fault:

@@ -10,21 +10,19 @@ from unittest.mock import patch
 
 import tilelang
 import torch
-from tilelang import tvm
 from tilelang.autotuner import tuner
-from tilelang.carver.arch.driver import cuda_driver
 from tilelang.jit.kernel import JITKernel
 
-from tilewright.emulation.device import NOT_TIMED, Patch, always, properties, torch_patches
+from tilewright.emulation.device import NOT_TIMED, torch_patches
 from tilewright.emulation.kernel import Kernel
-from tilewright.emulation.npu import npu_present
 from tilewright.emulation.session import Session
 from tilewright.emulation.tensors import Redirect
 from tilewright.emulation.triton_stand_in import triton_patches
 from tilewright.verifier.findings import Fault
+from tilewright.verifier.host.autotuning import first_configuration
+from tilewright.verifier.host.npu import npu_present
+from tilewright.verifier.host.queries import Patch, tilelang_answers
 from tilewright.verifier.spans import attribute_to_callers
-
-_MOST_TRIES = 16
 
 # On import, since a PrimFunc may be traced before it is handed to `simulate`.
 attribute_to_callers()
@@ -36,7 +34,8 @@ def simulating(session: Session) -> Iterator[None]:
     with ExitStack() as stack:
         # References written in Triton have an interpreter of their own.
         stack.enter_context(patch.dict(os.environ, TRITON_INTERPRET=os.environ.get("TRITON_INTERPRET", "1")))
-        patches = [*_compiler(session), *_queries(session), *_timers(session), *torch_patches(session, mode)]
+        patches = [*_compiler(session), *_timers(session), *torch_patches(session, mode)]
+        patches += tilelang_answers(session.target, session.gpu)
         for owner, name, value in patches:
             stack.enter_context(patch.object(owner, name, value, create=True))
         if session.on_npu:
@@ -66,73 +65,17 @@ def _compiler(session: Session) -> list[Patch]:
         return Kernel(session, func, out_idx, self.target, dict(self.pass_configs or {}))
 
     def tune(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return _first_configuration(session, self)
+        def check(config: Any, count: int, kernel: Any) -> None:
+            session.note(f"The autotuner took one of {count} configurations, untimed: {config}")
+            if self.profile_args.ref_prog and not self.profile_args.skip_check:
+                self._benchmark_target(kernel, 0, 0, 1.0, tuner._BenchmarkWorkerState())
+
+        return first_configuration(self, {}, check)
 
     return [
         (jit, "cached", cached),
         (JITKernel, "_compile_and_create_adapter", adapter),
         (tuner.AutoTuner, "run", tune),
-    ]
-
-
-class _Untimed(tuner.AutotuneResult):
-    """Lowers for `libcode` only if that is read."""
-
-    libcode = property(lambda self: self.kernel.get_kernel_source(), lambda self, value: None)
-
-
-def _first_configuration(session: Session, autotuner: Any) -> Any:
-    """Takes the first configuration that traces, and puts it to the tuner's own check."""
-    args, kwargs = autotuner._kernel_parameters or ((), ())
-    configs = list(autotuner.configs(*args, **dict(kwargs)) if callable(autotuner.configs) else autotuner.configs)
-    if not configs:
-        raise ValueError("No configurations to tune, please check your `@autotune` decorator")
-    build, _ = autotuner._ensure_jit_functions()
-    given = {*list(autotuner._function_parameters or ())[: len(args)], *dict(kwargs)}
-    if given & set(configs[0]):
-        # The caller chose the tunable arguments, so TileLang would not tune either.
-        kernel = build()
-        return _Untimed(func=kernel.prim_func, kernel=kernel)
-    tried = configs[:_MOST_TRIES]
-    for config in tried:
-        settings = {key: value for key, value in config.items() if key != "pass_configs"}
-        try:
-            kernel = build(**settings, **{tuner._PASS_CONFIGS_KEY: config.get("pass_configs")})
-            break
-        except Exception:
-            if config is tried[-1]:
-                raise
-    session.note(f"The autotuner took one of {len(configs)} configurations, untimed: {config}")
-    if autotuner.profile_args.ref_prog and not autotuner.profile_args.skip_check:
-        autotuner._benchmark_target(kernel, 0, 0, 1.0, tuner._BenchmarkWorkerState())
-    kernel.update_tuner_result(math.nan, dict(config), math.nan)
-    return _Untimed(latency=math.nan, config=dict(config), ref_latency=math.nan, func=kernel.prim_func, kernel=kernel)
-
-
-def _queries(session: Session) -> list[Patch]:
-    card, names, device = properties(session.gpu), cuda_driver.cudaDeviceAttrNames, type(tvm.cuda(0))
-    attributes = {
-        names.cudaDevAttrMaxThreadsPerBlock: card.max_threads_per_block,
-        names.cudaDevAttrMaxRegistersPerBlock: card.regs_per_multiprocessor,
-        names.cudaDevAttrMaxSharedMemoryPerMultiprocessor: card.shared_memory_per_multiprocessor,
-        names.cudaDevAttrMaxPersistingL2CacheSize: card.L2_cache_size,
-    }
-    answers = {
-        "exist": True,
-        "compute_version": f"{card.major}.{card.minor}",
-        "device_name": card.name,
-        "max_shared_memory_per_block": card.shared_memory_per_block,
-    } | {name: getattr(card, name) for name in ("multi_processor_count", "warp_size", "max_threads_per_block")}
-
-    def answer(name: str) -> property:
-        real = getattr(device, name)
-        return property(lambda self: answers[name] if self.type == "cuda" else real.__get__(self))
-
-    return [
-        (sys.modules["tilelang.cuda.target"], "check_cuda_availability", always(not session.on_npu)),
-        (sys.modules["tilelang.utils.device"], "IS_CUDA", True),
-        (cuda_driver, "get_device_attribute", lambda attr, device_id=0: attributes.get(attr)),
-        *((device, name, answer(name)) for name in answers),
     ]
 
 

@@ -13,6 +13,7 @@ from tilewright.emulation import garbage
 from tilewright.emulation.budget import MATRIX_FLOP, over_budget
 from tilewright.emulation.session import Session
 from tilewright.verifier.findings import Fault
+from tilewright.verifier.host.queries import NPU, is_cuda
 
 _CPU, _CUDA = torch.device("cpu"), torch.device("cuda", 0)
 _HALVES = (torch.float16, torch.bfloat16)
@@ -31,19 +32,6 @@ _DIVISIONS = frozenset({"div", "__truediv__", "true_divide"})
 _NORMS = frozenset({"norm", "linalg_norm", "linalg_vector_norm"})
 # Where a script draws a conclusion from values.
 _VERDICTS = frozenset({"allclose", "isclose", "equal", "item", "__float__", "lt", "le", "__lt__", "__le__"})
-
-
-class _Npu(str):
-    """Stands for `torch.device("npu:0")`, which PyTorch cannot make without its plug-in."""
-
-    type, index = "npu", 0  # type: ignore[assignment]
-
-
-_NPU = _Npu("npu:0")
-
-
-def is_cuda(device: Any) -> bool:
-    return type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith(("cuda", "npu")))
 
 
 def _tensors(values: Any) -> Iterator[torch.Tensor]:
@@ -107,7 +95,7 @@ class Redirect(TorchFunctionMode):
             # PyTorch's own Python must see the truth, or it would reach for a driver.
             if query and args[0].is_cpu and not _asked_by_torch():
                 answer = query(_on_device(args[0]))
-                return _NPU if answer is _CUDA and self.session.on_npu else answer
+                return NPU if answer is _CUDA and self.session.on_npu else answer
             return func(*args, **kwargs)
         if name in ("pin_memory", "record_stream"):
             return args[0]
@@ -115,7 +103,7 @@ class Redirect(TorchFunctionMode):
             storage = args[0].untyped_storage()
             self.session.addresses[storage.data_ptr()] = storage
         if func is torch.device and args and (type(args[0]) is int or str(args[0]).startswith("npu")):
-            return _NPU if self.session.on_npu else _CUDA
+            return NPU if self.session.on_npu else _CUDA
         if name in ("_parse_to", "device"):
             return func(*args, **kwargs)
         inputs = list(_tensors((*args, *kwargs.values())))

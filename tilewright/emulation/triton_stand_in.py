@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from tilewright.emulation.device import Patch, always, properties
 from tilewright.emulation.session import Session
+from tilewright.verifier.host.queries import Patch, always, properties
 
 
 def triton_patches(session: Session, do_bench: Callable[..., Any]) -> list[Patch]:

@@ -1,6 +1,5 @@
 """Sends tasks to a process that holds the device."""
 
-import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,14 +10,17 @@ from tilewright.contracts.case import Shape
 from tilewright.contracts.model import Contract
 from tilewright.verifier import sandbox
 from tilewright.verifier.backends.base import Artifact, Backend
-from tilewright.verifier.compiler_text import shortened
 from tilewright.verifier.device import turns
-from tilewright.verifier.device.messages import Binary, Failure, Outcome, Reply, Task
+from tilewright.verifier.device.endings import reply_from, seconds_for
+from tilewright.verifier.device.messages import Binary, Reply, Task
+from tilewright.verifier.devices import run_on_device
 from tilewright.verifier.program import Program
+from tilewright.verifier.wrappers.program import Wrapped
 
-# These leave room to compile peers and to wait for other processes. Each call of a binary has a short limit of its own.
-_START_SECONDS, _SECONDS_EACH, _SECONDS_EACH_TIMED = 120.0, 2.0, 300.0
-_MARK = re.compile(r"tilewright-running (\d+) (\d+)")
+
+def binary_of(program: Program, contract: Contract, shape: Shape, libraries: list[str]) -> Binary:
+    steps = list(program.steps) if isinstance(program, Wrapped) else None
+    return Binary(libraries=libraries, allocations=program.allocations(contract, shape), steps=steps)
 
 
 class DeviceClient:
@@ -33,10 +35,11 @@ class DeviceClient:
         self._folder.cleanup()
 
     def binary(self, program: Program, artifact: Artifact, shape: Shape) -> Binary:
-        path = Path(self._folder.name) / f"{program.hash}.so"
-        if not path.exists():
-            path.write_bytes(artifact.library or b"")
-        return Binary(library=str(path), allocations=program.allocations(self.contract, shape))
+        paths = [Path(self._folder.name) / f"{kernel.hash}.so" for kernel in program.kernels]
+        for path, built in zip(paths, getattr(artifact, "parts", [artifact]), strict=True):
+            if not path.exists():
+                path.write_bytes(built.library or b"")
+        return binary_of(program, self.contract, shape, list(map(str, paths)))
 
     def run(self, tasks: Sequence[Task], stop_early: bool) -> Reply:
         contract, locks = self.contract, turns.lock_files(str(self.backend.torch_device))
@@ -49,24 +52,9 @@ class DeviceClient:
             "tasks": [task.model_dump(mode="json") for task in tasks],
             "stop_early": stop_early,
         }
-        seconds = _START_SECONDS + sum(_SECONDS_EACH_TIMED if task.timed else _SECONDS_EACH for task in tasks)
+        seconds = seconds_for(tasks)
         sources = () if own else sandbox.readable_sources(contract.file)
         readable = (Path(self._folder.name), *locks, *sources, *contract.files)
         grants: frozenset[sandbox.Grant] = frozenset({"device", "toolchain"})
         job = sandbox.Job("tilewright.verifier.device.job:run", payload, seconds, None, readable, grants, urgent=True)
-        result = sandbox.submit(job).result()
-        if result.end == "returned":
-            return Reply.model_validate(result.value)
-        marks = _MARK.findall(result.log)
-        if not marks or result.end == "raised":
-            return Reply(unavailable=f"the device's process failed: {shortened(result.error or result.end, 400)}")
-        number, place = map(int, marks[-1])
-        if "SIGALRM" in result.error:
-            failure = Failure(code="timeout", message="One call of the kernel did not end within its time limit.")
-        elif result.end == "crashed":
-            failure = Failure(
-                code="device-error", message=f"The process that ran the kernel died: {shortened(result.error, 300)}"
-            )
-        else:
-            failure = Failure(code="timeout", message=f"The device had not finished after {seconds:.0f} s.")
-        return Reply(outcomes=[*(Outcome() for _ in range(number)), Outcome(failures={place: failure}, fatal=place)])
+        return reply_from(run_on_device(job, self.backend.target), seconds)

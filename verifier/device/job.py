@@ -19,6 +19,7 @@ from tilewright.verifier.device import hardware, peers, timing, turns
 from tilewright.verifier.device.harness import POISONS, Bench, Entrant
 from tilewright.verifier.device.messages import Failure, Outcome, Reply, Task
 from tilewright.verifier.findings import Fault
+from tilewright.verifier.wrappers.replay import replayed
 
 # Printed before each call, so that the parent can tell which one hung or crashed.
 MARK = "tilewright-running"
@@ -80,7 +81,9 @@ def _perform(
             print(MARK, number, place, file=sys.stderr, flush=True)
             reached.append(place)
             try:
-                entrant = Entrant(bench, load(binary.library), binary.allocations)
+                functions = list(map(load, binary.libraries))
+                function = functions[0] if binary.steps is None else replayed(binary.steps, functions)
+                entrant = Entrant(bench, function, binary.allocations)
                 entrant.check(task.sampled)
                 entrants[place] = entrant
             except Fault as fault:

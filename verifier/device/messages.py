@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from tilewright.contracts.case import Case
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.verdict import Timing
+from tilewright.verifier.wrappers.steps import Step
 
 
 class Allocation(BaseModel, frozen=True):
@@ -18,8 +19,11 @@ class Allocation(BaseModel, frozen=True):
 
 
 class Binary(BaseModel):
-    library: str
+    # One for each of the program's kernels.
+    libraries: list[str]
     allocations: list[Allocation]
+    # A wrapper's. Without them, the one kernel is called with the allocations.
+    steps: list[Step] | None = None
 
 
 class Task(BaseModel):

@@ -137,6 +137,14 @@ class Footprints:
                     needed.setdefault(reach.touch.buffer.data, []).extend(_boxes(reach, picked))
         return chosen
 
+    def read_by(self, chosen: Mapping[Launch, np.ndarray]) -> Iterator[tuple[Var, Box]]:
+        """What these blocks may read, which whatever ran before the function must have left there."""
+        for launch, ids in chosen.items():
+            picked = np.zeros((*self.grids[launch], 1), bool)
+            picked.flat[ids] = True
+            for reach in (reach for reach in self._reaches[launch] if reach.touch.reads):
+                yield from ((reach.touch.buffer.data, box) for box in _boxes(reach, picked))
+
 
 def _span(axis: Axis, known: Mapping[Var, Interval]) -> Interval:
     start, extent = interval(axis.start, known), interval(axis.extent, known)

@@ -1,6 +1,8 @@
 """The static stage: a program's signature, its operands, and the target's limits."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tilewright.contracts import formula
 from tilewright.contracts.case import Shape
@@ -11,11 +13,11 @@ from tilewright.verifier.backends import backend_for
 from tilewright.verifier.backends.base import check_threads
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.effects import touches
-from tilewright.verifier.ir.nodes import Buffer, Call, Const, Function, Launch, Section, Statement
+from tilewright.verifier.ir.nodes import Buffer, Call, Const, Function, Launch, Section, Statement, Var
 from tilewright.verifier.ir.walk import find, own_nodes
 from tilewright.verifier.program import MOST_SCRATCH_BYTES, Program, known_sizes, sizes_of
 from tilewright.verifier.simulator import numbers
-from tilewright.verifier.simulator.intervals import interval
+from tilewright.verifier.simulator.intervals import Interval, interval
 from tilewright.verifier.simulator.run import facts_of, unknown_construct
 from tilewright.verifier.simulator.table import extern_name
 from tilewright.verifier.static import patterns
@@ -25,22 +27,36 @@ from tilewright.verifier.static.allowed import check_allowed
 def check(program: Program, contract: Contract, target: Target, shape: Shape) -> None:
     if shape.shape in program.checked:
         return
-    try:
+    with of_untrusted_ir():
         if not program.checked:
-            if not backend_for(target).has_sections:
-                refuse_sections(program.function)
-            check_allowed(program)
+            check_what_is_allowed(program, target)
         _signature(program, contract, shape)
         if not program.checked:
-            backend_for(target).check(program)
-            check_primitives(program.function, target)
-            for launch in find(program.function, Launch):
-                patterns.check_constant_offsets(facts_of(program.function, launch))
-        _limits(program, contract, target, shape)
-    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        # The IR came from the candidate's process, and need not be anything that TileLang would write.
-        raise Fault("unsupported", f"The IR cannot be checked ({type(error).__name__}: {error}).") from error
+            check_meaning(program, target)
+        check_limits(program.function, program.known_at(contract, shape), target)
     program.checked.add(shape.shape)
+
+
+@contextmanager
+def of_untrusted_ir() -> Iterator[None]:
+    """The IR came from the candidate's process, and need not be anything that TileLang would write."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise Fault("unsupported", f"The IR cannot be checked ({type(error).__name__}: {error}).") from error
+
+
+def check_what_is_allowed(program: Program, target: Target) -> None:
+    if not backend_for(target).has_sections:
+        refuse_sections(program.function)
+    check_allowed(program)
+
+
+def check_meaning(program: Program, target: Target) -> None:
+    backend_for(target).check(program)
+    check_primitives(program.function, target)
+    for launch in find(program.function, Launch):
+        patterns.check_constant_offsets(facts_of(program.function, launch))
 
 
 def refuse_sections(function: Function) -> None:
@@ -80,6 +96,12 @@ def _signature(program: Program, contract: Contract, shape: Shape) -> None:
             low, high = interval(stride, known)
             if low == high != math.prod(given.sizes[axis + 1 :]) and given.sizes[axis] > 1:
                 raise Fault("wrong-signature", f"`{given.name}` must be contiguous and row-major.", param.place)
+    check_structure(function)
+    scratch = (math.prod(each.sizes) * numbers.bits(each.dtype) // 8 for each in allocations[len(operands) :])
+    check_scratch(function, known, sum(scratch))
+
+
+def check_structure(function: Function) -> None:
     _distinct_names(function)
     if not find(function, Launch):
         raise Fault(
@@ -90,9 +112,12 @@ def _signature(program: Program, contract: Contract, shape: Shape) -> None:
     }
     if touch := next((touch for touch in touches(function) if id(touch.statement) in on_host), None):
         raise Fault("wrong-signature", f"`{touch.buffer.name}` is used outside any T.Kernel.", touch.statement.place)
-    scratch = [(each.sizes, each.dtype) for each in allocations[len(operands) :]]
-    scratch += [(sizes_of(each, each.shape, known), each.dtype) for each in function.buffers]
-    if (size := sum(math.prod(sizes) * numbers.bits(dtype) // 8 for sizes, dtype in scratch)) > MOST_SCRATCH_BYTES:
+
+
+def check_scratch(function: Function, known: dict[Var, Interval], given: int) -> None:
+    """`given` counts the bytes that it is called with, beside those that it allocates itself."""
+    own = (math.prod(sizes_of(each, each.shape, known)) * numbers.bits(each.dtype) // 8 for each in function.buffers)
+    if (size := given + sum(own)) > MOST_SCRATCH_BYTES:
         message = (
             f"The kernel takes {size >> 30} GiB of scratch, and at most {MOST_SCRATCH_BYTES >> 30} GiB is checked."
         )
@@ -145,10 +170,9 @@ def check_primitives(function: Function, target: Target) -> None:
                     raise Fault("lowering-error", f"{primitive.name} needs {rule}, and here {sizes}.", statement.place)
 
 
-def _limits(program: Program, contract: Contract, target: Target, shape: Shape) -> None:
+def check_limits(function: Function, known: dict[Var, Interval], target: Target) -> None:
     """Shared memory waits for the compiler, which both multiplies tiles by stages and reuses dead ones."""
-    known = program.known_at(contract, shape)
-    for launch in find(program.function, Launch):
+    for launch in find(function, Launch):
         check_threads(
             math.prod(axis.extent.value for axis in launch.threads if isinstance(axis.extent, Const)), target, launch
         )

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import torch
 
-from tilewright.emulation.device import Finished, always
+from tilewright.verifier.host.queries import Finished, always
 
 # Stand-ins: TileLang's own examples launch as many blocks.
 _CUBE_CORES = 32

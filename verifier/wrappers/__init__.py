@@ -1,0 +1,1 @@
+"""Existing code, named as FILE.py:function, as a program of allocations, fills, copies, views and launches."""
