@@ -10,9 +10,10 @@ from tilewright.contracts.domain import Domain
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.model import Contract, Workload
 from tilewright.contracts.ranges import Range, matches
+from tilewright.contracts.spellings import Conditions
 from tilewright.contracts.targets import Target
 
-_RANGES = TypeAdapter(dict[str, Range])
+_RANGES = TypeAdapter[dict[str, Range]](Conditions)
 
 
 def needed_domain(

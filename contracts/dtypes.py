@@ -39,8 +39,8 @@ _OTHER_NAMES = {
     "float16": "fp16 f16 half",
     "bfloat16": "bf16",
     "float32": "fp32 f32 float",
-    "float8_e4m3fn": "e4m3 fp8 float8_e4m3",
-    "float8_e5m2": "e5m2",
+    "float8_e4m3fn": "e4m3 e4m3fn fp8 fp8_e4m3 float8_e4m3",
+    "float8_e5m2": "e5m2 fp8_e5m2",
     "uint8": "u8",
     "int8": "i8",
     "int16": "i16",
@@ -50,9 +50,10 @@ _OTHER_NAMES = {
 SPELLINGS = {spelling: name for name, spellings in _OTHER_NAMES.items() for spelling in spellings.split()}
 
 
-def dtype_name(spelling: str) -> str:
-    name = spelling.strip().lower().removeprefix("torch.")
+def dtype_name(spelling: object) -> str:
+    """Takes `bf16`, `torch.float16` or `T.float32`, as text or as the object."""
+    name = str(spelling).strip().lower().rpartition(".")[2]
     name = SPELLINGS.get(name, name)
     if name not in FORMATS:
-        raise unknown("dtype", spelling, FORMATS)
+        raise unknown("dtype", str(spelling), FORMATS)
     return name

@@ -10,7 +10,8 @@ from tilewright.contracts.domain import Domain
 from tilewright.contracts.dtypes import FORMATS
 from tilewright.contracts.model import Contract, Operand, Option
 from tilewright.contracts.page import signature
-from tilewright.contracts.targets import Target
+from tilewright.contracts.spellings import DTYPES
+from tilewright.contracts.targets import NAMES, Target
 from tilewright.verifier.candidate import target_facts
 
 _SCHEMA_TYPES: dict[frozenset[type], str] = {frozenset([kind]): kind.__name__ for kind in (bool, int, float, str)}
@@ -30,6 +31,10 @@ def target_data(target: Target) -> dict[str, Any]:
     return {
         "given": target_facts(target),
         "arch": target.arch,
+        "spellings": {
+            "target": {spelling: name for spelling, name in sorted(NAMES.items()) if name == target.name},
+            "dtype": DTYPES,
+        },
         "device": target.torch_device,
         "compile": {"target": target.tilelang, **target.compile_options},
     }

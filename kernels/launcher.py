@@ -98,7 +98,18 @@ class _Launcher:
 
     @property
     def signature(self) -> _Signature:
-        return _Signature(self.contract, self.file.get("DOMAIN", {}))
+        return _Signature(self.contract, self.plainly(self.file.get("DOMAIN", {})))
+
+    def plainly(self, conditions: dict[str, _Any]) -> dict[str, _Any]:
+        """With `bf16` or `H100` read as the verifier reads them."""
+        plain = dict(conditions)
+        for name, table in self.target["spellings"].items():
+            values = given.get("values") if isinstance(given := conditions.get(name), dict) else given
+            if values is not None:
+                values = values if isinstance(values, list | tuple | set) else [values]
+                keys = ("".join(filter(str.isalnum, str(each).lower())).removeprefix("torch") for each in values)
+                plain[name] = [table.get(key, each) for key, each in zip(keys, values, strict=True)]
+        return plain
 
     @staticmethod
     def load(name: str, source: str) -> dict[str, _Any]:
@@ -190,7 +201,8 @@ class _Launcher:
     def schedule(self, fields: dict[str, _Any]) -> dict[str, _Any]:
         fields = fields | self.target["given"]
         for when, schedule in self.file.get("SCHEDULES", ()):
-            if all(name in fields and _Signature.within(fields[name], allowed) for name, allowed in when.items()):
+            conditions = self.plainly(when).items()
+            if all(name in fields and _Signature.within(fields[name], allowed) for name, allowed in conditions):
                 return dict(sorted(schedule.items()))
         return {}
 

@@ -9,7 +9,7 @@ from typing import Self
 from markdown_it import MarkdownIt
 from pydantic import BaseModel, field_validator, model_validator
 
-from tilewright.contracts.targets import TARGETS
+from tilewright.contracts.targets import load_target
 from tilewright.verifier.findings import CODES
 
 _MARKDOWN = MarkdownIt()
@@ -35,9 +35,7 @@ class Example(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=T
     @field_validator("target")
     @classmethod
     def _known_target(cls, target: str) -> str:
-        if target not in TARGETS:
-            raise ValueError(f"{target!r} is not one of {', '.join(TARGETS)}")
-        return target
+        return load_target(target).name
 
     @model_validator(mode="after")
     def _says_how_it_fails(self) -> Self:

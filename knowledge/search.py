@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, get_args
 
 from pydantic import BaseModel
 
 from tilewright.contracts.errors import UsageError, unknown
+from tilewright.contracts.targets import load_target
 from tilewright.knowledge.card import Backend, Card, Kind, Source
 from tilewright.knowledge.collection import built_in_cards, outdated, without
 from tilewright.knowledge.team import team_cards
@@ -90,6 +92,10 @@ def _checked(text: str, limit: int) -> str:
 
 
 def _filtered(cards: list[Card], backend: str | None, kind: str | None) -> list[Card]:
+    if backend is not None and backend not in get_args(Backend):
+        with suppress(UsageError):
+            backend = backend.lower().replace("rocm", "hip")
+            backend = backend if backend in get_args(Backend) else load_target(backend).backend
     filters: tuple[tuple[str, str | None, Any], ...] = (("backend", backend, Backend), ("kind of card", kind, Kind))
     for what, value, choices in filters:
         if value is not None and value not in get_args(choices):
