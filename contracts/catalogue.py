@@ -1,13 +1,12 @@
 """Finds contracts: the catalogue's by name, a user's by path."""
 
 import importlib
-import importlib.util
-import sys
 from functools import cache
 from pathlib import Path
 
 from tilewright.contracts.derived import sources
 from tilewright.contracts.errors import UsageError
+from tilewright.contracts.imports import readable_sources
 from tilewright.contracts.lookup import nearest_contracts
 from tilewright.contracts.model import Contract
 
@@ -52,16 +51,11 @@ def _of_function(function: object) -> Contract:
 
 
 def _from_file(path: Path) -> Contract:
-    spec = importlib.util.spec_from_file_location(f"tilewright_contract_{path.stem}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
+    if not path.is_file():
         raise UsageError(
             f"There is no contract file at {path}. Give a path, or a name from `tilewright contracts list`."
         )
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except (Exception, SystemExit) as error:
-        raise UsageError(f"The contract file {path} fails to load: {type(error).__name__}: {error}") from error
+    module = sources.load_module(path, "contract")
     contract = getattr(module, "CONTRACT", None)
     decorated = [each for each in vars(module).values() if callable(each) and hasattr(type(each), "contract")]
     if contract is None and len(decorated) == 1:
@@ -75,5 +69,9 @@ def _from_file(path: Path) -> Contract:
     if contract.origin == "catalogue" and not (
         contract.name in _modules() and contract == load_contract(contract.name)
     ):
-        return Contract(**dict(contract) | {"origin": "edited"})
+        contract = Contract(**dict(contract) | {"origin": "edited"})
+    if contract.origin == "edited" and not contract.files:
+        # Its hash covers the modules beside it, and its address is this file wherever the reference was written.
+        files = dict.fromkeys([path, contract.file, *sorted(readable_sources(path))])
+        return contract.model_copy(update={"files": tuple(files)})
     return contract

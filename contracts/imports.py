@@ -48,6 +48,8 @@ def _is_source(file: Path) -> bool:
 
 def _imported_by(file: Path, roots: list[Path]) -> Iterator[Path]:
     for level, name in _imports(file):
+        if not level and name.partition(".")[0] == "tilewright":
+            continue  # A library like any other, even for a file that lies inside it.
         bases = file.parents[level - 1 : level] if level else roots
         for base in bases:
             if any(base.is_relative_to(root) for root in roots):

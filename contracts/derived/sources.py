@@ -3,22 +3,26 @@
 import inspect
 import sys
 import textwrap
+import traceback
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from tilewright.contracts.errors import UsageError, unknown
-from tilewright.contracts.imports import readable_sources
+from tilewright.contracts.imports import MAX_PARSED_BYTES, readable_sources
 
 # Modules that a user's file brought in. They are imported afresh for the next, which may have others of those names.
 _borrowed: set[str] = set()
 
 
-def load_module(path: Path) -> types.ModuleType:
+def load_module(path: Path, role: str = "user") -> types.ModuleType:
     """Runs a trusted file, which may import what lies beside it or in its package."""
     if not path.is_file():
         raise UsageError(f"There is no file at {path}. Give a Python file and a function in it, as in ops.py:my_norm.")
+    if not 0 < (size := path.stat().st_size) <= MAX_PARSED_BYTES:
+        problem = f"is larger than {MAX_PARSED_BYTES >> 20} MiB. Move its data out" if size else "is empty. Save it"
+        raise UsageError(f"{path} {problem}, or give another file.")
     root, package = path.parent, list[str]()
     while (root / "__init__.py").is_file():
         package.insert(0, root.name)
@@ -26,13 +30,16 @@ def load_module(path: Path) -> types.ModuleType:
     while _borrowed:
         sys.modules.pop(_borrowed.pop(), None)
     folders, before, files = [str(path.parent), str(root)], set(sys.modules), set(map(str, readable_sources(path)))
-    module = sys.modules[f"tilewright_user_{path.stem}"] = types.ModuleType(f"tilewright_user_{path.stem}")
+    name = f"tilewright_{role}_{path.stem}"
+    module = sys.modules[name] = types.ModuleType(name)
     module.__file__, module.__package__ = str(path), ".".join(package)
     sys.path[:0], writes, sys.dont_write_bytecode = folders, sys.dont_write_bytecode, True
     try:
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
     except (Exception, SystemExit) as error:
-        raise UsageError(f"{path} fails to load: {type(error).__name__}: {error}") from error
+        lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(path)]
+        where = f" at line {lines[-1]}" if lines else ""
+        raise UsageError(f"{path} fails to load{where}: {type(error).__name__}: {error}") from error
     finally:
         sys.dont_write_bytecode = writes
         # They stay at the end, for imports inside functions.

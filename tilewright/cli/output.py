@@ -1,14 +1,24 @@
 """Printing. Results go to standard output and everything else to standard error; no text is read as markup."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TextIO
 
 import pydantic_core
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# What a terminal would act on, the marks that reorder a line, and halves of surrogate pairs.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_reserved: list[TextIO] = []
+
+
+def reserve_stdout() -> None:
+    """From here on only `show_json` reaches standard output. What a contract or a library prints goes to stderr."""
+    if sys.stdout is sys.__stdout__ and not _reserved:
+        _reserved.append(os.fdopen(os.dup(1), "w", encoding="utf-8"))
+        os.dup2(2, 1)
 
 
 def _inert(text: str) -> str:
@@ -24,15 +34,17 @@ def complain(text: str) -> None:
 
 
 def show_json(value: Any) -> None:
-    print(pydantic_core.to_json(value, indent=2, inf_nan_mode="strings").decode())
+    text = pydantic_core.to_json(value, indent=2, inf_nan_mode="strings").decode()
+    escaped = _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    print(escaped, file=_reserved[0] if _reserved else sys.stdout, flush=True)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
     from rich.text import Text
 
-    table = Table(*header, box=None, pad_edge=False)
+    table = Table(*(Column(Text(_inert(title))) for title in header), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(_inert("" if cell is None else str(cell)), overflow="fold") for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
@@ -47,5 +59,5 @@ def progress(title: str) -> Iterator[Callable[[str], None]]:
     console = Console(stderr=True)
     columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
-        task = display.add_task(title)
+        task = display.add_task(_inert(title))
         yield lambda step: display.update(task, description=_inert(f"{title}: {step}"))
