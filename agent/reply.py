@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 MAX_CHARACTERS = 200_000
 
-_OPENING = re.compile(r"\s*(?P<fence>`{3,}|~{3,})\s*(?P<language>[\w+-]*)[^`]*")
+_OPENING = re.compile(r"\s*+(?P<fence>`{3,}+|~{3,}+)\s*+(?P<language>[\w+-]*+)[^`]*+")
 _PYTHON = ("python", "python3", "py")
 
 
@@ -69,6 +69,8 @@ def _written_calls(block: str) -> Iterator[Call]:
     while block := block.lstrip("[], \t\n"):
         try:
             fields, end = json.JSONDecoder().raw_decode(block)
+            # An escape may spell half of a surrogate pair, which could not be stored or sent.
+            fields = json.loads(json.dumps(fields, ensure_ascii=False).encode(errors="replace"))
             yield Call(tool=str(fields.pop("tool")), arguments=fields)
         except (ValueError, KeyError, AttributeError, RecursionError):
             yield Call(tool="", arguments=None)

@@ -2,12 +2,14 @@
 
 import ast
 import operator
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
 from tilewright.contracts.errors import UsageError
 
+MOST_CHARACTERS = 300
 _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -26,9 +28,12 @@ FUNCTIONS: dict[str, Callable[..., int]] = {"ceildiv": lambda a, b: -(-a // b), 
 
 @cache
 def _parse(text: str) -> ast.expr:
+    if len(text) > MOST_CHARACTERS:
+        raise UsageError(f"The formula {text[:40]!r}… is over {MOST_CHARACTERS} characters long. Shorten it.")
     try:
-        return ast.parse(text.strip(), mode="eval").body
-    except (SyntaxError, ValueError) as error:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, ValueError, MemoryError) as error:
         raise UsageError(f"{text!r} is not a formula. Write one such as '2*N' or 'Sq <= Skv'.") from error
 
 
@@ -52,7 +57,8 @@ def evaluate(text: str, known: Mapping[str, Any]) -> Any:
             case ast.Name(id=name) if name in known:
                 return known[name]
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](value(left), value(right))
+                if str not in map(type, sides := (value(left), value(right))):
+                    return _OPERATORS[type(op)](*sides)
             case ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](value(left), value(right))
             case ast.IfExp(test, then, otherwise):
@@ -62,4 +68,8 @@ def evaluate(text: str, known: Mapping[str, Any]) -> Any:
             f"Use whole numbers, + - * // %, ceildiv, min, max, comparisons, and the names {', '.join(known)}."
         )
 
-    return value(_parse(text))
+    try:
+        return value(_parse(text))
+    except (ArithmeticError, TypeError, RecursionError) as error:
+        given = ", ".join(f"{name}={known[name]}" for name in names(text) if name in known)
+        raise UsageError(f"The formula {text!r} has no value{given and ' at '}{given}: {error}. Change it.") from None

@@ -18,7 +18,7 @@ from tilewright.contracts.ranges import Range
 RESERVED = frozenset({"dtype", "form", "target", "target_shared_bytes", "target_warp", "values", "seed"})
 _OPERAND = re.compile(
     r"\s*(?P<name>[A-Za-z_]\w*)\s*(?::\s*(?P<dtype>[\w.]+))?\s*\[(?P<shape>[^\]]*)\]"
-    r"(?:\s*in\s+(?P<low>\S*?)\.\.(?P<closed>=?)(?P<high>\S*)(?:\s+or\s+(?P<marker>-?\d+))?)?"
+    r"(?:\s*in\s+(?P<low>\S*?)\.\.(?P<closed>=?)(?P<high>\S*)(?:\s+or\s+(?P<marker>-?\d{1,19}))?)?"
     r"(?:\s+(?P<order>distinct|sorted))?(?P<in_place>\s+in[ _-]?place)?\s*"
 )
 _EXAMPLES = "'x[M,N]', 'scale:f32[M]', 'pos:i32[T,K] in -1..R' or 'cache[R,N] in place'"

@@ -26,14 +26,14 @@ _OPERANDS = dict.fromkeys(_BINARY.split(), ("a", "b")) | {
 _DRAWS = ("tl.rng_rand", "tl.rng_rand_float")
 _PARALLEL, _THREAD_BINDING = 1, 4
 _DEFAULT_THREADS = (128, 1, 1)
-_MOST_NODES = 500_000
+_MOST_NODES, _MOST_STATEMENTS = 500_000, 50_000
 
 
 def read(text: str, kernels: Mapping[str, str] | None = None) -> ir.Function:
     """A traced function; or, given the device functions that it calls by name, a compiled one."""
     try:
         return _Reader(text, kernels).function()
-    except (ValueError, KeyError, IndexError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         cause = f"{type(error).__name__}: {error}"[:200]
         raise Fault("unsupported", f"The IR is not in the form that TileLang 0.1.16 writes ({cause}).") from error
 
@@ -45,6 +45,7 @@ class _Reader:
         if len(self.table) > _MOST_NODES:
             raise ValueError(f"it has {len(self.table)} nodes, and the limit is {_MOST_NODES}")
         self.values: dict[int, Any] = {}
+        self.statements = 0
         self.owners: dict[ir.Var, ir.Buffer] = {}
         self.hints: list[ir.Hint] = []
         self.place: ir.Place | None = None
@@ -105,7 +106,7 @@ class _Reader:
                 return value(data["name_hint"])
             case "Buffer":
                 pointer = self._node(self._node(data["data"])[1]["type_annotation"])[1]
-                layout = value(data["shape"]), value(data["strides"]), value(data["elem_offset"])
+                layout = tuple(value(data["shape"])), tuple(value(data["strides"])), value(data["elem_offset"])
                 space = value(pointer["storage_scope"]) if "storage_scope" in pointer else ""
                 buffer = ir.Buffer(
                     value(data["name"]), value(data["data"]), data["dtype"], *layout, space, value(data["span"])
@@ -117,7 +118,7 @@ class _Reader:
                 self._refuse(data, "predicate")
                 return ir.Load(*self._element(data), data["dtype"])
             case "Call":
-                return self._call(value(data["op"]), value(data["args"]), data)
+                return self._call(value(data["op"]), tuple(value(data["args"])), data)
             case "Broadcast" if data["dtype"].endswith("32x4") and getattr(value(data["value"]), "op", "") in _DRAWS:
                 # The code generator makes four draws of it, not four copies of one.
                 return ir.Call(value(data["value"]).op, value(data["value"]).args, data["dtype"])
@@ -134,7 +135,7 @@ class _Reader:
         buffer = self.value(data["buffer"])
         # The code generator makes one scalar of a variable, even where pipelining gave it a version for each stage.
         is_scalar = self.kernels is not None and buffer.space == "local.var"
-        return buffer, (_ZERO,) if is_scalar else self.value(data["indices"])
+        return buffer, (_ZERO,) if is_scalar else tuple(self.value(data["indices"]))
 
     def _call(self, op: str, args: tuple[Any, ...], data: Any) -> ir.Expr:
         if op == "tl.region":
@@ -169,6 +170,10 @@ class _Reader:
         kind, data = self._node(index)
         if kind == "None":
             return ()
+        # Statements may be shared, so a small table can stand for an endless program.
+        self.statements += 1
+        if self.statements > max(_MOST_STATEMENTS, len(self.table)):
+            raise ValueError(f"it has more than {self.statements - 1} statements")
         read: Callable[[Any, ir.Place | None], ir.Body] | None = getattr(self, f"_read_{kind}", None)
         if read is None:
             raise Fault("unsupported", f"The statement `{kind}` is not modelled.", self.place)
