@@ -3,12 +3,30 @@
 import os
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 # A shorter value, such as a placeholder key, could be a word of a kernel.
 _SHORTEST_IN_CODE = 16
 _SHORTEST_IN_ERRORS = 4
+
+
+class Variables(NamedTuple):
+    """What a provider's client reads from the environment."""
+
+    keys: tuple[str, ...]
+    addresses: tuple[str, ...]
+
+
+PROVIDERS = {
+    "openai": Variables(("OPENAI_API_KEY",), ("OPENAI_API_BASE", "OPENAI_BASE_URL")),
+    "anthropic": Variables(("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), ("ANTHROPIC_API_URL", "ANTHROPIC_BASE_URL")),
+}
+
+
+def has_key(provider: str) -> bool:
+    return any(map(os.environ.get, PROVIDERS[provider].keys))
 
 
 def without_keys(text: str, also: Iterable[str] = (), *, error: bool = False) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -52,16 +53,33 @@ def load_embedder() -> Embedder:
         raise Unavailable(f"the model {MODEL} did not load ({cause}). {advice}") from error
 
 
+def why_missing() -> str | None:
+    """Looks only on this machine."""
+    if folder := os.environ.get(FOLDER_VARIABLE):
+        absent = [name for name in FILES if not (Path(folder).expanduser() / name).is_file()]
+        return f"{FOLDER_VARIABLE} names {folder}, which lacks {' and '.join(absent)}" if absent else None
+    with suppress(ImportError):
+        if all(map(_cached, FILES)):
+            return None
+    return f"the first `ask` downloads {MODEL}. Offline, search is lexical unless {FOLDER_VARIABLE} names a copy"
+
+
 @cache
 def _loaded(folder: str | None) -> Embedder:
     return Embedder(*(Path(folder).expanduser() / name if folder else _from_hub(name) for name in FILES))
 
 
+def _cached(name: str) -> Path | None:
+    import huggingface_hub as hub
+
+    return Path(found) if isinstance(found := hub.try_to_load_from_cache(MODEL, name, revision=REVISION), str) else None
+
+
 def _from_hub(name: str) -> Path:
     import huggingface_hub as hub
 
-    if isinstance(cached := hub.try_to_load_from_cache(MODEL, name, revision=REVISION), str):
-        return Path(cached)
+    if cached := _cached(name):
+        return cached
     # Offline, a download retries for minutes, and this fails at once.
     hub.get_hf_file_metadata(hub.hf_hub_url(MODEL, name, revision=REVISION), timeout=_PROBE_SECONDS)
     return Path(str(hub.hf_hub_download(MODEL, name, revision=REVISION)))

@@ -1,15 +1,18 @@
 """Hypothesis: draws further cases, and shrinks one that fails."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable, Collection
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, settings
+from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.strategies import SearchStrategy
 
 from tilewright.contracts import strategies
 from tilewright.contracts.case import Case
 from tilewright.contracts.domain import Domain
+from tilewright.verifier import store
 from tilewright.verifier.findings import Fault
 
 Check = Callable[[Case], object]
@@ -37,6 +40,9 @@ def _run(cases: SearchStrategy[Case], test: Callable[[Case], None], count: int, 
         verbosity=Verbosity.quiet,
         suppress_health_check=list(HealthCheck),
     )
+    if "pytest" not in sys.modules:
+        # Hypothesis would leave a cache in the working folder. Under pytest that folder is the project's own.
+        set_hypothesis_home_dir(store.home() / "cache" / "hypothesis")
     with contextlib.suppress(_Enough, _Fails):
         rules(given(cases)(test))()
 

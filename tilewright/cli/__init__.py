@@ -2,6 +2,7 @@
 
 import io
 import sys
+import traceback
 
 import typer
 
@@ -9,6 +10,7 @@ from tilewright.cli import (
     assistant,
     bench,
     cards,
+    doctor,
     evaluating,
     forging,
     formats,
@@ -25,7 +27,7 @@ from tilewright.cli import (
 from tilewright.cli.output import complain
 from tilewright.contracts.errors import UsageError
 
-USAGE_EXIT_CODE = 2
+USAGE_EXIT_CODE, INCONCLUSIVE_EXIT_CODE = 2, 3
 
 app = typer.Typer(
     help="Verify, write and tune TileLang kernels against typed contracts. No GPU is needed for a verdict.",
@@ -42,7 +44,7 @@ for command in (
     profile.profile,
     cards.ask,
     machine.targets,
-    machine.doctor,
+    doctor.doctor,
 ):
     app.command()(command)
 app.command(context_settings=sim.SETTINGS)(sim.sim)
@@ -69,5 +71,12 @@ def main() -> None:
         complain(str(error))
         sys.exit(USAGE_EXIT_CODE)
     except OSError as error:
-        complain(f"{error}. Check the path and the disk; TILEWRIGHT_HOME moves the store and the caches.")
+        complain(f"{error}. Check the path and the disk; TILEWRIGHT_HOME moves the store, and TMPDIR the rest.")
         sys.exit(USAGE_EXIT_CODE)
+    except Exception as error:
+        from tilewright.verifier.sandbox import SandboxError
+
+        # Python would exit with 1, which says that a kernel is wrong.
+        known = isinstance(error, SandboxError)
+        complain(f"{error} Run `tilewright doctor`." if known else f"Nothing was decided.\n{traceback.format_exc()}")
+        sys.exit(INCONCLUSIVE_EXIT_CODE)

@@ -25,7 +25,7 @@ class Cuda(Backend):
     def missing_toolchain(self) -> str | None:
         known, arch = _architectures(), self.target.arch
         if known is None:
-            return self.no_toolchain
+            return self.broken_toolchain() or self.no_toolchain
         if arch.removesuffix("a") in known:
             return None
         return f"this nvcc does not compile for {arch}. Set CUDA_HOME to a toolkit that does"

@@ -48,7 +48,7 @@ def _compile(lowered: lowering.Lowered) -> lowering.Reply:
 
 
 def trouble(payload: dict[str, Any]) -> str | None:
-    return _trouble(tvm.target.Target(payload["target"]))
+    return _trouble(tvm.target.Target(payload["target"])) if has_toolchain() else None
 
 
 def _trouble(target: Any) -> str | None:

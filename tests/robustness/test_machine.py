@@ -1,0 +1,56 @@
+"""What `doctor` and a verdict say about a machine that lacks something."""
+
+import json
+import shutil
+
+import pytest
+
+from tilewright.cli import doctor
+from tilewright.verifier import devices, drivers, pipeline
+
+
+def program(path, script):
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return path
+
+
+def test_a_driver_that_is_broken_or_missing(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(devices, "local_devices", list)
+    monkeypatch.setattr(drivers, "_BUS", tmp_path)
+    assert doctor._gpu().detail.startswith("none")
+    (card := tmp_path / "0000:01:00.0").mkdir()
+    (card / "vendor").write_text("0x10de\n")
+    (card / "class").write_text("0x030200\n")
+    assert "Install NVIDIA's driver" in doctor._gpu().detail
+    program(tmp_path / "nvidia-smi", "echo Driver/library version mismatch; exit 18")
+    assert "version mismatch" in doctor._gpu().detail
+
+
+def test_missing_models_an_untested_tilelang_and_a_closed_store(tmp_path, monkeypatch):
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TILEWRIGHT_EMBEDDER", str(tmp_path))
+    monkeypatch.setenv("TILEWRIGHT_HOME", "/dev/null/store")
+    monkeypatch.setattr(pipeline, "tilelang_version", lambda: "0.2.0")
+    advice = {
+        doctor._author: "set OPENAI_API_KEY",
+        doctor._search_model: "lacks tokenizer.json",
+        doctor._store: "TILEWRIGHT_HOME",
+        doctor._tilelang: "0.2.0 is untested",
+    }
+    assert all(not check().ok and words in check().detail for check, words in advice.items())
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    assert doctor._author().ok and "made-up" not in doctor._author().detail
+
+
+@pytest.mark.sweep
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_a_compiler_that_cannot_work_is_no_fault_of_the_kernel(user, swiglu):
+    (user.folder / "k.py").write_text(swiglu.right)
+    broken = {"NVCC_APPEND_FLAGS": "--of-another-version"}
+    verdict = json.loads(user.run("verify", "k.py", "--contract", "swiglu", "--target", "H100", "--json", **broken).out)
+    assert verdict["status"] == "accepted" and "of-another-version" in verdict["skipped"]["compile"]
+    [compiler] = [each for each in json.loads(user.run("doctor", "--json", **broken).out) if each["name"] == "compiler"]
+    assert not compiler["ok"] and "of-another-version" in compiler["detail"]
