@@ -22,10 +22,13 @@ from tilewright.verifier import sandbox, store
 
 FORMAT = 1
 _COLLECTION = "cards"
+_EMBEDDED = "chromadb.api.rust.RustBindingsAPI"
 _STAMP = "index.json"
 _LOCK_SECONDS = 120
 _NEAREST_PASSAGES = 200
 _SHORTEST_PASSAGE = 40
+# Each is a variable in one query to SQLite, which takes 32,766.
+_IDS_AT_ONCE = 30_000
 
 Passages = tuple[tuple[str, str], ...]
 Similarities = dict[str, float]
@@ -120,18 +123,19 @@ def _query(folder: Path, vector: np.ndarray, ids: list[str], count: int) -> Simi
     collection = _open[folder].get_collection(_COLLECTION, embedding_function=None)
     if collection.count() != count:
         raise ValueError("passages are missing")
-    found = collection.query(
-        [vector], n_results=_NEAREST_PASSAGES, where={"card": {"$in": ids}}, include=["metadatas", "distances"]
-    )
-    farthest_first = reversed(list(zip(found["metadatas"][0], found["distances"][0], strict=True)))
-    return {metadata["card"]: 1 - distance for metadata, distance in farthest_first}
+    near: list[tuple[float, str]] = []
+    for start in range(0, len(ids), _IDS_AT_ONCE):
+        among = {"card": {"$in": ids[start : start + _IDS_AT_ONCE]}}
+        found = collection.query([vector], n_results=_NEAREST_PASSAGES, where=among, include=["metadatas", "distances"])
+        near += zip(found["distances"][0], (metadata["card"] for metadata in found["metadatas"][0]), strict=True)
+    return {card: 1 - distance for distance, card in reversed(sorted(near)[:_NEAREST_PASSAGES])}
 
 
 def _client(folder: Path) -> Any:
     import chromadb
 
-    # A project's .env is not meant for this index.
-    settings: dict[str, Any] = {"anonymized_telemetry": False, "_env_file": None}
+    # A project's .env is not meant for this index, and nor is a CHROMA_API_IMPL that leads to its server.
+    settings: dict[str, Any] = {"anonymized_telemetry": False, "_env_file": None, "chroma_api_impl": _EMBEDDED}
     return chromadb.PersistentClient(folder, chromadb.Settings(**settings))
 
 

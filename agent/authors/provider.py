@@ -11,28 +11,29 @@ from urllib.parse import urlsplit
 
 from tilewright.agent.authors.author import AuthorStopped, Request, TooLong
 from tilewright.agent.authors.failures import Failure, asked_to_wait, failures_of
-from tilewright.agent.keys import keys_in, without_keys
+from tilewright.agent.keys import PROVIDERS, has_key, keys_in, without_keys
 from tilewright.agent.options import Options
 from tilewright.agent.reply import Call, Reply
-from tilewright.contracts.errors import UsageError
+from tilewright.contracts.errors import UsageError, extra
 
 FIRST_WAIT_SECONDS = 1.0
 LONGEST_WAIT_SECONDS = 300.0
 
-_EXTRAS = {"anthropic": "pip install 'tilewright[anthropic]'"}
-_KEYS = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
+_EXTRAS = ("anthropic",)
 # Anthropic insists on a limit, and LangChain's for a model that it does not know is too low for a long kernel.
 _REPLY_TOKENS = {"anthropic": 16384}
 _FEWEST_REPLY_TOKENS, _MOST_REPLY_TOKENS = 1024, 131072
+_OLLAMA_CONTEXT = 32768
 _CUT_OFF = {"length", "max_tokens", "model_context_window_exceeded", "incomplete"}
 _STOP_FIELDS = ("finish_reason", "stop_reason", "done_reason", "status")
 
 
 class Provider:
     def __init__(self, provider: str, name: str, options: Options, progress: Callable[[str], None]) -> None:
+        provider = provider.lower().replace("-", "_")  # As LangChain reads it.
         self.label = f"{provider}:{name}"
         self._provider, self._name, self._options, self._progress = provider, name, options, progress
-        self._key = _KEYS.get(provider, "the provider's key")
+        self._key = PROVIDERS[provider].keys[0] if provider in PROVIDERS else "the provider's key"
         self._keys = keys_in(options.base_url or "")
         self._tool_calling = options.tool_calling
         self._reply_tokens = options.reply_tokens or _REPLY_TOKENS.get(provider)
@@ -42,15 +43,15 @@ class Provider:
         if options.base_url:
             self._settings["base_url"] = options.base_url
             self._server = f"The server at {urlsplit(options.base_url).netloc.rpartition('@')[2]}"
-        if provider in _KEYS and not os.environ.get(self._key):
-            if not options.base_url:
+        if provider in PROVIDERS and not has_key(provider):
+            if not (options.base_url or any(map(os.environ.get, PROVIDERS[provider].addresses))):
                 raise UsageError(f"{self.label} needs a key. Set {self._key}, or give --base-url for your own server.")
             # The client insists on a key, though such a server wants none.
             self._settings["api_key"] = "none"
         try:
             self._model(self._reply_tokens)
         except ImportError as error:
-            remedy = f"Run: {_EXTRAS[provider]}" if provider in _EXTRAS else error
+            remedy = extra(provider) if provider in _EXTRAS else error
             raise UsageError(f"{self.label} needs a package that is not installed. {remedy}") from None
         except Exception as error:
             raise UsageError(
@@ -62,6 +63,10 @@ class Provider:
         from langchain.chat_models import init_chat_model
 
         settings: dict[str, Any] = self._settings | ({"max_tokens": limit} if limit else {})
+        if self._provider == "ollama":
+            # Its client ignores the usual names, and its usual context would silently lose most of a request.
+            settings |= {"num_predict": limit, "num_ctx": _OLLAMA_CONTEXT}
+            settings["client_kwargs"] = {"timeout": settings["timeout"]}
         return init_chat_model(self._name, model_provider=self._provider, **settings)
 
     def answer(self, request: Request) -> Reply:

@@ -130,3 +130,16 @@ def test_what_cannot_work_is_refused_at_once(monkeypatch, name, base_url, advice
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with pytest.raises(UsageError, match=advice):
         author(f"{name}:scripted", base_url=base_url)
+
+
+def test_a_server_that_the_environment_names_needs_no_key(server, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_BASE", raising=False)
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    assert str(author("OpenAI:scripted")._model(None).root_client.base_url).startswith(server.url)
+
+
+def test_ollama_gets_its_limits_under_its_own_names(monkeypatch):
+    given = {}
+    monkeypatch.setattr("langchain.chat_models.init_chat_model", lambda name, **settings: given.update(settings))
+    author("ollama:small", reply_tokens=2000, request_timeout=5)
+    assert (given["num_predict"], given["client_kwargs"], given["num_ctx"]) == (2000, {"timeout": 5}, 32768)

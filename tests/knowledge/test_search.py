@@ -7,6 +7,7 @@ import pytest
 from tilewright.contracts.errors import UsageError
 from tilewright.knowledge.card import load_cards, parse_card
 from tilewright.knowledge.embedder import FOLDER_VARIABLE, Unavailable, load_embedder
+from tilewright.knowledge.index import similarities
 from tilewright.knowledge.search import ask
 
 # No word of it is in the card that answers it.
@@ -91,6 +92,12 @@ def test_marks_a_card_for_another_version(home, card_text):
 def test_bad_arguments_are_usage_errors(bad):
     with pytest.raises(UsageError):
         ask(**{"text": "copy"} | bad)
+
+
+def test_chromas_own_limit_and_settings_do_not_reach_the_search(model, home, cards, monkeypatch):
+    monkeypatch.setenv("CHROMA_API_IMPL", "a.projects.Server")
+    absent = [cards[0].model_copy(update={"id": str(number)}) for number in range(33_000)]
+    assert similarities(cards, BY_MEANING, [*absent, *cards]) == similarities(cards, BY_MEANING, cards) != {}
 
 
 def test_the_index_is_kept_until_a_card_changes(model, home, cards, card_text):
