@@ -1,6 +1,5 @@
 """The slow operations, as a worker runs them. Paths have been checked, and `say` reports a step."""
 
-import linecache
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.domain import parse_case, parse_workloads
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.targets import load_target
+from tilewright.kernels.export import read_kernel
 from tilewright.kernels.library import find
 from tilewright.knowledge.collection import cards_on
 from tilewright.verifier import pipeline, sandbox
@@ -24,7 +24,8 @@ Say = Callable[[str], None]
 _FINDINGS, _WHOLE_CARDS, _MESSAGE_CHARACTERS, _PAGE_CHARACTERS = 5, 2, 2000, 12_000
 
 # By the hashes of kernel and contract, and by target. A refusal at any shape stops an export.
-_refusals: dict[tuple[str, str, str], Verdict] = {}
+_refusals: dict[tuple[str, str, str], replies.Judged] = {}
+_KEPT_REFUSALS = 200
 
 
 def new_contract(say: Say, **arguments: Any) -> replies.NewContract:
@@ -49,9 +50,12 @@ def verify(
     operator = load_contract(contract)
     how: dict[str, Any] = {"workloads": parse_workloads(shapes, operator), "case": case and parse_case(case, operator)}
     verdict = pipeline.verify(kernel, operator, target, effort=effort, progress=say, **how)
+    judged = _judged(verdict)
     if verdict.status == "rejected":
-        _refusals[verdict.kernel_hash, operator.hash, target] = verdict
-    return _judged(verdict)
+        _refusals[verdict.kernel_hash, operator.hash, target] = judged
+        for key in list(_refusals)[:-_KEPT_REFUSALS]:
+            del _refusals[key]
+    return judged
 
 
 def generated(kernel: str | None, contract: str, target: str, shape: str | None, offset: int) -> replies.Generated:
@@ -99,7 +103,7 @@ def export(say: Say, kernel: str | None, contract: str, target: str, out: str) -
     operator = load_contract(contract)
     path = Path(kernel or find(operator, target))
     if refusal := _refusals.get((KernelFile(path).hash, operator.hash, target)):
-        return replies.Exported(path=None, call=None, verdict=_judged(refusal))
+        return replies.Exported(path=None, call=None, verdict=refusal)
     shipped, written = ship(path, operator, load_target(target), progress=say), Path(out)
     assert shipped.verdict is not None
     if shipped.kernel is None:
@@ -121,12 +125,13 @@ def _judged(verdict: Verdict) -> replies.Judged:
 
 
 def _fault(finding: Finding, kernel: str) -> replies.Fault:
-    linecache.checkcache(kernel)
+    # Not through linecache, which would keep every kernel that was ever judged.
+    lines = read_kernel(Path(kernel)).split("\n")[finding.line - 1 :] if finding.line else []
     return replies.Fault(
         code=finding.code,
         severity=finding.severity,
         message=shortened(finding.message, _MESSAGE_CHARACTERS),
         line=finding.line,
-        code_at_line=shortened(linecache.getline(kernel, finding.line), 200) if finding.line else None,
+        code_at_line=shortened(lines[0], 200) if lines else None,
         counterexample=str(finding.counterexample) if finding.counterexample else None,
     )
