@@ -1,8 +1,10 @@
 """One lowered program at one shape: what each launch does, and how long that should take."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,8 @@ from tilewright.contracts.inputs import LazyTensor, make_inputs
 from tilewright.contracts.model import Contract
 from tilewright.verifier.backends.base import Artifact
 from tilewright.verifier.findings import Fault
-from tilewright.verifier.ir.nodes import Launch, Loop
+from tilewright.verifier.host.arguments import compiled_sizes
+from tilewright.verifier.ir.nodes import Function, Launch, Loop
 from tilewright.verifier.ir.walk import find
 from tilewright.verifier.performance.census import census
 from tilewright.verifier.performance.estimate import Costs, LaunchEstimate, estimate_launch
@@ -20,6 +23,8 @@ from tilewright.verifier.performance.lanes import Memory
 from tilewright.verifier.performance.work import BlockWork
 from tilewright.verifier.program import Program
 from tilewright.verifier.verdict import Resources
+from tilewright.verifier.wrappers.program import Joined, Wrapped
+from tilewright.verifier.wrappers.steps import View
 
 _MOST_INDICES = 1 << 22
 _LEAST_WARP = 32
@@ -52,17 +57,31 @@ def analyse(contract: Contract, shape: Shape, program: Program, artifact: Artifa
         return None
     inputs = iter(make_inputs(contract, shape.case(contract.values[0].name)))
     try:
-        arguments = []
+        memories = []
         for each in program.allocations(contract, shape):
             size = math.prod(each.sizes) * getattr(FORMATS.get(each.dtype), "bytes", 4)
-            arguments.append(
-                (Memory(each.name, "global", size, cache(partial(_indices, next(inputs, None)))), each.sizes)
-            )
-        with np.errstate(all="ignore"):
-            works = census(function, arguments, program.target.warp)
-        return Analysis(program, list(zip(find(program.function, Launch), artifact.launches, works, strict=True)))
+            memory = Memory(each.name, "global", size, cache(partial(_indices, next(inputs, None))))
+            memories.append((memory, each.sizes))
+        launches, works = list[Launch](), list[BlockWork]()
+        for traced, compiled, arguments, sizes in _calls(program, function, memories):
+            launches += find(traced, Launch)
+            with np.errstate(all="ignore"):
+                works += census(compiled, arguments, program.target.warp, sizes)
+        return Analysis(program, list(zip(launches, artifact.launches, works, strict=True)))
     except (Fault, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
         return None
+
+
+def _calls(program: Program, compiled: Function, memories: list[Any]) -> Iterator[tuple[Function, Function, Any, Any]]:
+    """Each call of a kernel: as traced, as compiled, its tensors, and the numbers that it is given."""
+    if not isinstance(program, Wrapped) or not isinstance(compiled, Joined):
+        yield program.function, compiled, memories, {}
+        return
+    for each in program.calls.values():
+        function, given = compiled.parts[each.call.kernel], each.call.arguments
+        tensors = [(memories[a.memory][0], a.sizes) if isinstance(a, View) else (None, ()) for a in given]
+        scalars = {param: a for param, a in zip(function.params, given, strict=True) if type(a) is int}
+        yield each.kernel.function, function, tensors, compiled_sizes(function, each.sizes) | scalars
 
 
 def _indices(tensor: LazyTensor | None) -> np.ndarray | None:

@@ -6,7 +6,7 @@ A lane's `weight` is how many executions its sample stands for.
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,9 +42,12 @@ _DIVISION_INSTRUCTIONS = 8
 _INDEX_INSTRUCTIONS = 0.1
 
 
-def census(function: ir.Function, arguments: Sequence[tuple[Memory, tuple[int, ...]]], warp: int) -> list[BlockWork]:
-    """One for each launch. `arguments` are the function's tensors, with their sizes."""
+def census(
+    function: ir.Function, arguments: Sequence[tuple[Memory, tuple[int, ...]]], warp: int, numbers: Mapping[ir.Var, int]
+) -> list[BlockWork]:
+    """One for each launch. `arguments` are the function's tensors, with their sizes; `numbers` are strides and scalars."""
     walker = _Walker(warp)
+    walker.env |= {name: Lanes(np.int64(number)) for name, number in numbers.items()}
     for buffer, (memory, sizes) in zip(function.params, arguments, strict=True):
         if isinstance(buffer, ir.Buffer):
             walker.memories[buffer.data] = memory

@@ -12,6 +12,7 @@ from tilelang.autotuner import tuner
 from tilelang.backend.target import determine_target
 from tilelang.engine.param import KernelParam
 from tilelang.jit.kernel import JITKernel
+from tilelang.language.eager import JITFunc, prim_func
 from tilelang.transform.pass_config import normalize_pass_configs
 
 from tilewright.verifier.host.autotuning import first_configuration
@@ -56,10 +57,26 @@ def compiler_patches(operations: Operations, target: Any, schedule: Mapping[str,
 
     return [
         (JITKernel, "__init__", create),
+        (sys.modules["tilelang.jit"], "prim_func", _Deferred),
         (sys.modules["tilelang.jit"], "cached", JITKernel),
         (sys.modules["tilelang.backend.target"], "auto_detect_target", always(own)),
         (tuner.AutoTuner, "run", lambda self, *args, **kwargs: first_configuration(self, schedule, chosen)),
     ]
+
+
+class _Deferred(JITFunc):
+    """TileLang rewrites each jit function as it is defined, which is most of the time that a package takes to import."""
+
+    def __init__(self, function: Any, eager_jit: bool) -> None:
+        self.orig_func = function
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "ir_gen" in vars(self):
+            return super().__getattr__(name)
+        vars(self).update(
+            {key: each for key, each in vars(prim_func(self.orig_func, eager_jit=True)).items() if key != "mode"}
+        )
+        return getattr(self, name)
 
 
 class Recorded:
