@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from tilewright.contracts.case import Case, Shape
@@ -85,15 +86,20 @@ class Coverage:
 
     def _by_stand_in(self, trial: Trial) -> None:
         """Every block may touch every output, so the real size is only lowered, and a smaller one is simulated."""
-        examination = self._examination
-        for smaller in examination.plan.stand_ins(trial.shape):
+        examination, plan = self._examination, self._examination.plan
+
+        def alike(smaller: Shape) -> bool:
+            return self._variant(smaller) == self._variant(trial.shape)
+
+        # The second search stops short of the sizes at which `build` changes its mind, and traces at every step.
+        for smaller in chain(plan.stand_ins(trial.shape), plan.stand_ins(trial.shape, alike)):
             affordable = smaller != trial.shape and expected_cost(examination.contract, smaller) <= _STAND_IN_COST
-            if affordable and self._variant(smaller) == self._variant(trial.shape):
+            if affordable and alike(smaller):
                 self.run(Trial(smaller, kinds=trial.kinds))
                 return
         message = "The blocks that one window of the output depends on are too many to simulate, and at smaller sizes "
         with self._record.stage("simulate", trial.shape.case(self._kinds[0])):
-            raise Fault("not-shown", message + "`build` gives another kernel.")
+            raise Fault("unsupported", message + "`build` gives another kernel. Let this one serve smaller sizes too.")
 
     def scout(self, shapes: Sequence[Shape]) -> None:
         """Only traces, which is cheap, and simulates where `build` turns out to choose something new."""

@@ -4,7 +4,7 @@ import ast
 import contextlib
 import operator
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tilewright.contracts import formula
@@ -180,8 +180,16 @@ class Plan:
         )
         return list(found)[:_MOST_THRESHOLDS]
 
-    def stand_ins(self, shape: Shape) -> Iterator[Shape]:
-        """Ever smaller shapes for one that is too large to simulate. The real inner sizes are given up last."""
+    def stand_ins(self, shape: Shape, alike: Callable[[Shape], bool] = lambda _: True) -> Iterator[Shape]:
+        """Ever smaller shapes that are `alike`, for one too large to simulate. Inner sizes are given up last."""
+
+        def fitted(sizes: dict[str, int]) -> Shape | None:
+            dims = self.domain.nearest(sizes, None, shape.attributes)
+            return shape.model_copy(update={"dims": dims}) if dims else None
+
+        def may_take(sizes: dict[str, int]) -> bool:
+            return self._same_schedule(shape, sizes) and ((smaller := fitted(sizes)) is None or alike(smaller))
+
         rows = {dim.name: 3 * dim.window + 1 for dim in self.contract.dims if dim.window and dim.tiled}
         # With a dynamic dimension cut down, it is still the very same program.
         dynamic = [name for name in self.candidate.declared.dynamic if name in shape.dims]
@@ -191,12 +199,12 @@ class Plan:
             while large := [name for name in names if wanted[name] > least[name]]:
                 name = max(large, key=lambda name: wanted[name] / least[name])
                 cuts = [least[name]] * (name in rows) + [max(wanted[name] // 2, least[name])]
-                if not (cuts := [size for size in cuts if self._same_schedule(shape, wanted | {name: size})]):
+                if (cut := next((size for size in cuts if may_take(wanted | {name: size})), None)) is None:
                     least[name] = wanted[name]
                     continue
-                wanted[name] = cuts[0]
-                if dims := self.domain.nearest(wanted, None, shape.attributes):
-                    yield shape.model_copy(update={"dims": dims})
+                wanted[name] = cut
+                if smaller := fitted(wanted):
+                    yield smaller
 
     def _same_schedule(self, shape: Shape, dims: dict[str, int]) -> bool:
         """Under another row of `SCHEDULES` it would be another kernel, and could not stand in."""

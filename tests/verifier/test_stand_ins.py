@@ -17,3 +17,15 @@ def test_they_shrink_without_leaving_the_workloads_schedule():
 
     assert all(candidate.schedule_at(shape) == candidate.schedule_at(workload) for shape in shapes)
     assert contract.flops_at(shapes[-1]) * 1000 < contract.flops_at(workload)
+
+
+def test_they_stop_short_of_a_size_at_which_the_kernel_changes():
+    contract, target = load_contract("gemm"), load_target("cuda:sm_90a")
+    candidate = Candidate(KernelFile(library.find("gemm", target.name)), contract, target, None)
+    workload = contract.workloads[0].shape
+    plan = Plan(candidate, Domain(contract), workload, candidate.program(workload))
+
+    assert list(plan.stand_ins(workload))[-1].dims["N"] < 512
+    smallest = list(plan.stand_ins(workload, lambda shape: shape.dims["N"] >= 512))[-1]
+    assert smallest.dims["N"] == 512
+    assert smallest.dims["K"] < 512
