@@ -138,6 +138,13 @@ def portable(B, Sq, Skv, Hq, Hkv, D, dtype, causal, shared_bytes):
     return attention_bwd
 
 
+@T.macro
+def stage(fragment, tiles, slot, row):
+    """With as many axes on both sides this is stmatrix. Otherwise it is 4-byte stores, which take seconds to lower."""
+    rows, cols = fragment.shape
+    T.copy(T.reshape(fragment, (1, rows, cols)), tiles[slot : slot + 1, row : row + rows, :])
+
+
 def on_hopper(B, Sq, Skv, Hq, Hkv, D, dtype, causal, splits):
     group, scale, half = Hq // Hkv, D**-0.5, D // 2
     splits = max(n for n in range(1, splits + 1) if group % n == 0)
@@ -238,7 +245,7 @@ def on_hopper(B, Sq, Skv, Hq, Hkv, D, dtype, causal, splits):
             for j, i in T.Parallel(TILE, TILE):
                 ds[j, i] = p[j, i] * (dp[j, i] - row_delta[i])
             T.wgmma_gemm(weights, s.do[slot, :, :], dv_sum)
-            T.copy(ds, s.ds[step % 2, top:bottom, :])
+            stage(ds, s.ds, step % 2, top)
             T.fence_proxy_async()
             T.sync_threads(BOTH_GROUPS, 256)
 
@@ -264,8 +271,8 @@ def on_hopper(B, Sq, Skv, Hq, Hkv, D, dtype, causal, splits):
             T.copy(dv_sum, partials[batch, first + top : first + bottom, kv_head, split, 1, :])
         else:
             T.sync_threads(BOTH_GROUPS, 256)  # After this the ring is done with, and can stage the stores.
-            T.copy(dk_sum, s.q[me, :, :])
-            T.copy(dv_sum, s.do[me, :, :])
+            stage(dk_sum, s.q, me, 0)
+            stage(dv_sum, s.do, me, 0)
             T.copy(s.q[me, :, :], dk[batch, first + top : first + bottom, kv_head, :])
             T.copy(s.do[me, :, :], dv[batch, first + top : first + bottom, kv_head, :])
 

@@ -9,6 +9,7 @@ tiles, so that one tile's loads hide behind the end of the last. A warp loads, a
 Each computes one step's softmax while the tensor cores multiply the step before by its values.
 """
 
+from math import log2
 from types import SimpleNamespace
 
 import tilelang.language as T
@@ -76,11 +77,9 @@ def portable(B, Sq, Skv, Hq, Hkv, D, dtype, causal, cols, shared_bytes):
                 T.copy(v[batch, step * cols : (step + 1) * cols, kv_head, :], v_tile)
                 T.gemm(s.weights, v_tile, s.acc, policy=whole_rows)
 
-            normalise(s)
+            normalise(s, scale, lse, batch, head, first)
             T.copy(s.acc, q_tile)  # The queries are done with, and a store from shared memory is coalesced.
             T.copy(q_tile, o[batch, first : first + rows, head, :])
-            for i in T.Parallel(rows):
-                lse[batch, head, first + i] = s.peak[i] * scale + T.log(s.total[i])
 
     return launch
 
@@ -92,26 +91,30 @@ def on_hopper(B, Sq, Skv, Hq, Hkv, D, dtype, causal, cols, processors):
     per_head = T.ceildiv(Sq, rows)
     tiles = B * Hq * per_head
 
-    def laps(block):
+    def laps_of(block):
+        """Keep it in a variable, or every proof about a loop's body has to reason about this product of sizes."""
         return sum(T.truncdiv(tiles + place, 2 * processors) for place in (block, 2 * processors - 1 - block))
 
     @T.macro
     def locate(block, lap):
-        """Heads go in sections whose keys and values fit in L2. Within a section, the last queries go first."""
+        """Heads go in sections whose keys and values fit in L2. Their tiles get lighter and heavier by turns."""
         tile = T.alloc_var("int32", init=tile_of(block, lap, processors))
         width = T.alloc_var("int32", init=T.min((T.truncdiv(L2_BYTES // (4 * D), Skv) + 1) * group, B * Hq))
         head = T.alloc_var("int32", init=T.truncdiv(tile, per_head * width) * width)
+        rising = T.alloc_var("int32", init=T.truncdiv(B * Hq - 1 - head, width) % 2)
         tile -= head * per_head
         width = T.min(width, B * Hq - head)
         head += T.truncmod(tile, width)
-        first = T.alloc_var("int32", init=(per_head - 1 - T.truncdiv(tile, width)) * rows)
+        tile = T.truncdiv(tile, width)
+        first = T.alloc_var("int32", init=T.Select(rising == 1, tile, per_head - 1 - tile) * rows)
         seen = first + 1 + Skv - Sq if causal else Skv
         return head // Hq, head % Hq, first, seen, T.ceildiv(T.min(seen + rows - 1, Skv), cols)
 
     @T.macro
     def produce(block, shared, q, k, v):
         n = T.alloc_var("int32", init=0)
-        for lap in T.serial(laps(block)):
+        laps = T.alloc_var("int32", init=laps_of(block))
+        for lap in T.serial(laps):
             batch, head, first, _, steps = locate(block, lap)
             fill(shared.keys, n, k[batch, :cols, head // group, :])
             T.barrier_wait(shared.q_free[0], (lap + 1) % 2)
@@ -130,7 +133,8 @@ def on_hopper(B, Sq, Skv, Hq, Hkv, D, dtype, causal, cols, processors):
         s = alloc_softmax(ROWS, cols, D, dtype)
         n = T.alloc_var("int32", init=0)
         T.inc_max_nreg(240)
-        for lap in T.serial(laps(block)):
+        laps = T.alloc_var("int32", init=laps_of(block))
+        for lap in T.serial(laps):
             batch, head, first, seen, steps = locate(block, lap)
             reset(s)
             T.barrier_wait(shared.q_full[0], lap % 2)
@@ -142,17 +146,15 @@ def on_hopper(B, Sq, Skv, Hq, Hkv, D, dtype, causal, cols, processors):
             T.gemm(s.weights, shared.values.tiles[(n - 1) % STAGES, :, :], s.acc)
             release(shared.values, n - 1)
 
-            normalise(s)
+            top = first + me * ROWS
+            normalise(s, scale, lse, batch, head, top)
             if roomy:
                 T.tma_store_wait(0)
                 T.sync_threads()
             T.copy(s.acc, o_tile)
             T.fence_proxy_async()
             T.sync_threads()
-            top = first + me * ROWS
             T.tma_copy(o_tile, o[batch, top : top + ROWS, head, :])
-            for i in T.Parallel(ROWS):
-                lse[batch, head, top + i] = s.peak[i] * scale + T.log(s.total[i])
             if not roomy:
                 T.tma_store_wait(0)
                 T.barrier_arrive(shared.q_free[0])
@@ -227,6 +229,16 @@ def reset(s):
     T.fill(s.peak, -T.infinity("float32"))  # Every query sees key 0, so the first step makes it finite.
 
 
+def weight(score, peak, slope):
+    """2 to the (score - peak)·slope, with one fused multiply-add for each score.
+
+    That rounds peak·slope, by no more than the scores were rounded. Past 2²⁴ it could still overflow exp2, so there the
+    slope is the nearest power of two, whose products are exact. Scores so large no longer tell the two slopes apart.
+    """
+    slope = T.Select(T.abs(peak) < 2**24 / slope, slope, 2.0 ** round(log2(slope)))
+    return T.exp2(score * slope - peak * slope)
+
+
 @T.macro
 def exponentiate(s, visible, causal, scale):
     """Turns scores into weights relative to the new peak. The first query sees `visible` keys of this tile."""
@@ -239,9 +251,8 @@ def exponentiate(s, visible, causal, scale):
     T.reduce_max(s.scores, s.peak, dim=1, clear=False)
     for i in T.Parallel(rows):
         s.decay[i] = T.exp2((s.decay[i] - s.peak[i]) * (scale * LOG2_E))
-    # Subtract, then scale: fused the other way, the rounding of a huge peak would overflow exp2.
     for i, j in T.Parallel(rows, cols):
-        s.scores[i, j] = T.exp2((s.scores[i, j] - s.peak[i]) * (scale * LOG2_E))
+        s.scores[i, j] = weight(s.scores[i, j], s.peak[i], scale * LOG2_E)
     T.reduce_sum(s.scores, s.added, dim=1)
     for i in T.Parallel(rows):
         s.total[i] = s.total[i] * s.decay[i] + s.added[i]
@@ -255,9 +266,12 @@ def rescale(s):
 
 
 @T.macro
-def normalise(s):
+def normalise(s, scale, lse, batch, head, first):
+    # A loop of its own for lse would read only fragments that threads share, and take seconds to find a layout.
     for i, d in T.Parallel(*s.acc.shape):
         s.acc[i, d] *= 1 / s.total[i]
+        if d == 0:
+            lse[batch, head, first + i] = s.peak[i] * scale + T.log(s.total[i])
 
 
 @T.macro

@@ -11,6 +11,7 @@ the offsets, and takes its share of the tiles that exist. A warp loads, and two 
 computes one step's softmax while the tensor cores multiply the step before by its values.
 """
 
+from math import log2
 from types import SimpleNamespace
 
 import tilelang.language as T
@@ -94,13 +95,10 @@ def portable(sequences, longest, Hq, Hkv, D, dtype, causal, cols, shared_bytes):
                     T.copy(v[first_key + step * cols : first_key + (step + 1) * cols, kv_head, :], v_tile)
                     T.gemm(s.weights, v_tile, s.acc, policy=whole_rows)
 
-                normalise(s)
+                normalise(s, scale, lse, head, first, queries_left)
                 for i, d in T.Parallel(rows, D):
                     if i < queries_left:
                         o[first + i, head, d] = s.acc[i, d]
-                for i in T.Parallel(rows):
-                    if i < queries_left:
-                        lse[head, first + i] = s.peak[i] * scale + T.log(s.total[i])
 
     return launch
 
@@ -167,24 +165,21 @@ def on_hopper(sequences, Tq, Hq, Hkv, D, dtype, causal, cols, processors):
                 T.gemm(s.weights, shared.values.tiles[(n - 1) % STAGES, :, :], s.acc)
                 release(shared.values, n - 1)
 
-                normalise(s)
+                top = first + me * ROWS
+                mine = queries_left - me * ROWS
+                normalise(s, scale, lse, head, top, mine)
                 if roomy:
                     T.tma_store_wait(0)
                     T.sync_threads()
                 T.copy(s.acc, o_tile)
                 T.fence_proxy_async()
                 T.sync_threads()
-                top = first + me * ROWS
-                mine = queries_left - me * ROWS
                 if mine >= ROWS:
                     T.tma_copy(o_tile, o[top : top + ROWS, head, :])
                 else:
                     for i, d in T.Parallel(ROWS, D):
                         if i < mine:
                             o[top + i, head, d] = o_tile[i, d]
-                for i in T.Parallel(ROWS):
-                    if i < mine:
-                        lse[head, top + i] = s.peak[i] * scale + T.log(s.total[i])
                 if not roomy:
                     T.tma_store_wait(0)
                     T.barrier_arrive(shared.q_free[0])
@@ -260,6 +255,16 @@ def reset(s):
     T.fill(s.peak, -T.infinity("float32"))  # Every query sees key 0, so the first step makes it finite.
 
 
+def weight(score, peak, slope):
+    """2 to the (score - peak)·slope, with one fused multiply-add for each score.
+
+    That rounds peak·slope, by no more than the scores were rounded. Past 2²⁴ it could still overflow exp2, so there the
+    slope is the nearest power of two, whose products are exact. Scores so large no longer tell the two slopes apart.
+    """
+    slope = T.Select(T.abs(peak) < 2**24 / slope, slope, 2.0 ** round(log2(slope)))
+    return T.exp2(score * slope - peak * slope)
+
+
 @T.macro
 def exponentiate(s, visible, causal, scale):
     """Turns scores into weights relative to the new peak. The first query sees `visible` keys of this tile."""
@@ -272,9 +277,8 @@ def exponentiate(s, visible, causal, scale):
     T.reduce_max(s.scores, s.peak, dim=1, clear=False)
     for i in T.Parallel(rows):
         s.decay[i] = T.exp2((s.decay[i] - s.peak[i]) * (scale * LOG2_E))
-    # Subtract, then scale: fused the other way, the rounding of a huge peak would overflow exp2.
     for i, j in T.Parallel(rows, cols):
-        s.scores[i, j] = T.exp2((s.scores[i, j] - s.peak[i]) * (scale * LOG2_E))
+        s.scores[i, j] = weight(s.scores[i, j], s.peak[i], scale * LOG2_E)
     T.reduce_sum(s.scores, s.added, dim=1)
     for i in T.Parallel(rows):
         s.total[i] = s.total[i] * s.decay[i] + s.added[i]
@@ -288,9 +292,12 @@ def rescale(s):
 
 
 @T.macro
-def normalise(s):
+def normalise(s, scale, lse, head, first, queries):
+    # A loop of its own for lse would read only fragments that threads share, and take seconds to find a layout.
     for i, d in T.Parallel(*s.acc.shape):
         s.acc[i, d] *= 1 / s.total[i]
+        if d == 0 and i < queries:
+            lse[head, first + i] = s.peak[i] * scale + T.log(s.total[i])
 
 
 @T.macro

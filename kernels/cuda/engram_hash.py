@@ -1,16 +1,24 @@
 """ids[l,t,c] = (xor of tokens[t,i]·multipliers[l,i] for i up to the n-gram's length) mod size + offset.
 
-The 64-bit modulo costs far more than the products, so each thread makes one id and hashes its own n-gram.
-Neighbouring threads write neighbouring ids.
+A 64-bit modulo would cost far more than the products. So a thread takes one column of `each` tokens, divides by its
+size once, in float64, and leaves only a 32-bit modulo for every id. Neighbouring threads write neighbouring ids.
 """
 
 import tilelang.language as tl
 
 DYNAMIC = ["T"]
-SPACE = {"threads": [64, 128, 256]}
+SPACE = {"threads": [128, 256], "each": [1, 2, 4]}
 
 
-def build(T, L, G, J, threads=128):
+def remainder(hashed, size):
+    """Exact. Despite three roundings the quotient is never too large, and leaves less than size + 2¹⁴."""
+    inverse = tl.float64(1 - 2**-50) / tl.cast(size, "float64")
+    quotient = tl.cast(tl.cast(hashed, "float64") * inverse, "int64")
+    left = tl.cast(hashed - quotient * tl.cast(size, "int64"), "uint32")
+    return tl.cast(left % tl.cast(size, "uint32"), "int32")
+
+
+def build(T, L, G, J, threads=256, each=4):
     columns = (G - 1) * J
 
     @tl.prim_func
@@ -21,16 +29,21 @@ def build(T, L, G, J, threads=128):
         offsets: tl.Tensor((L, columns), "int32"),
         ids: tl.Tensor((L, T, columns), "int32"),
     ):
-        with tl.Kernel(tl.ceildiv(T * columns, threads), L, threads=threads) as (block, layer):
+        with tl.Kernel(tl.ceildiv(tl.ceildiv(T, each) * columns, threads), L, threads=threads) as (block, layer):
             place = block * threads + tl.get_thread_binding()
-            token, column = place // columns, place % columns
-            hashed = tl.alloc_var("int64", init=0)
-            if token < T:
+            first, column = place // columns * each, place % columns
+            hashed = tl.alloc_local((each,), "int64")
+            size = tl.alloc_var("int32", init=sizes[layer, column // J, column % J])
+            offset = tl.alloc_var("int32", init=offsets[layer, column])
+            for i in tl.unroll(each):
+                hashed[i] = 0
                 for back in tl.unroll(G):
-                    if back <= column // J + 1:  # The first J columns are bigrams.
-                        hashed ^= tl.cast(tokens[token, back], "int64") * multipliers[layer, back]
-                # Nothing is negative, so C's own remainder will do. Only that remainder fits 32 bits.
-                row = tl.truncmod(hashed, tl.cast(sizes[layer, column // J, column % J], "int64"))
-                ids[layer, token, column] = tl.cast(row, "int32") + offsets[layer, column]
+                    used = tl.cast(back <= column // J + 1, "int32")  # The first J columns are bigrams.
+                    token = tokens[tl.min(first + i, T - 1), back] * used
+                    hashed[i] ^= tl.cast(token, "int64") * multipliers[layer, back]
+            for i in tl.unroll(each):  # Apart from the guarded stores, so that the division is done once.
+                hashed[i] = tl.cast(remainder(hashed[i], size) + offset, "int64")
+            for i in tl.unroll(each):
+                ids[layer, first + i, column] = tl.cast(hashed[i], "int32")
 
     return engram_hash

@@ -111,11 +111,19 @@ def persistent(M, N, K, dtype, blocks):
         part = T.alloc_fragment((64, 128), "float32")
         totals = [T.alloc_fragment((64, 128), "float32") for _ in range(2)]
         c_tile = T.alloc_shared((64, 128), dtype)  # All 256 columns would leave room for one stage fewer.
+        row_scale = T.alloc_fragment((64,), "float32")
+        col_scale = T.alloc_shared((128,), "float32")
+        held = T.alloc_local((2,), "float32")  # One column's scale for each side, until `col_scale` has room.
+        lane = T.get_thread_binding() % 128
         T.inc_max_nreg(232)
         for turn in T.serial(turns):
             row, col = corner(block, turn)
             # Variables, so that the compiler does not try to prove the scales' guards from `corner`.
             token, feature = T.alloc_var("int32", init=row + 64 * half), T.alloc_var("int32", init=col)
+            for i in T.Parallel(64):  # Asked for now, the scales arrive during the products.
+                row_scale[i] = a_scale[token + i]
+            for side in T.unroll(2):
+                held[side] = b_scale[feature + 128 * side + lane]
             for total in totals:
                 T.clear(total)
             for step in T.serial(steps):
@@ -135,8 +143,10 @@ def persistent(M, N, K, dtype, blocks):
                     for i, j in T.Parallel(64, 128):  # Meanwhile the tensor cores serve the other warpgroup.
                         total[i, j] += part[i, j]
             for side, total in enumerate(totals):
+                col_scale[lane] = held[side]
+                T.sync_threads(1 + half, 128)
                 for i, j in T.Parallel(64, 128):
-                    total[i, j] *= a_scale[token + i] * b_scale[feature + 128 * side + j]
+                    total[i, j] *= row_scale[i] * col_scale[j]
                 store(total, c_tile, c, row, col + 128 * side, half)
         T.tma_store_wait()
 

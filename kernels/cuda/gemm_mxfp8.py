@@ -16,11 +16,9 @@ partial sums in scratch, and a last launch adds those.
 import tilelang.language as T
 
 DYNAMIC = ["M"]
-SPACE = {"tokens": [16, 64, 128], "threads": [128, 256], "splits": [1, 4]}
+SPACE = {"tokens": [16, 64, 128, 256], "threads": [128, 256], "splits": [1, 4]}
 # Fewer tokens take smaller tiles, so that every multiprocessor still gets one.
-SCHEDULES = [
-    ({"M": {"max": 256}}, {"tokens": 64, "parts": 1, "warm": 16}),
-]
+SCHEDULES = [({"M": {"max": 256}}, {"tokens": 64, "warm": 16})]
 
 
 def twice(half):
@@ -51,19 +49,17 @@ def build(
     dtype,
     target="cuda:sm_90a",
     target_shared_bytes=232448,
-    tokens=128,
+    tokens=256,
     threads=256,
-    parts=2,
     depth=128,
     splits=1,
     stages=6,
     warm=0,
 ):
-    """A tile has `parts` accumulators. The tensor cores work on one while the weights of the next are decoded."""
+    """The more `tokens` a tile has, the less often each weight is decoded."""
     hopper = target == "cuda:sm_90a"
-    tokens, parts, depth = (tokens, parts, depth) if hopper else (min(tokens, 128), 1, min(depth, 64))
-    tall = threads // 2
-    features = parts * tall
+    tokens, depth = (tokens, depth) if hopper else (min(tokens, 128), min(depth, 64))
+    features = threads // 2
     steps = -(-K // (depth * max(min(splits, K // 896), 1)))  # A short K is not worth as many splits.
     splits = -(-K // (depth * steps))
     stages = min(stages, (target_shared_bytes - 1024) // (depth * (2 * tokens + features)))
@@ -98,27 +94,27 @@ def build(
     @T.macro
     def load_scales(b_scale, scales, feature, k):
         """Past the end of N or K a scale reads as 0, and so does its weight."""
-        for i, j in T.Parallel(tall, depth // run):
+        for i, j in T.Parallel(features, depth // run):
             scales[i, j] = b_scale[feature + i, (k + j * run) // group]
 
     @T.macro
-    def decode(packed, part, scales):
-        codes = T.alloc_fragment((tall, words), "uint32")
-        weights = T.alloc_fragment((tall, depth), "bfloat16")
-        decoded = T.alloc_fragment((tall, depth // 2), "uint32")
-        T.copy(packed[part * tall, 0], codes)
-        for i, j in T.Parallel(tall, depth // 2):
+    def decode(packed, scales):
+        codes = T.alloc_fragment((features, words), "uint32")
+        weights = T.alloc_fragment((features, depth), "bfloat16")
+        decoded = T.alloc_fragment((features, depth // 2), "uint32")
+        T.copy(packed, codes)
+        for i, j in T.Parallel(features, depth // 2):
             word, place = source(j)
             decoded[i, j] = e4m3(codes[i, word] << 8 - 8 * place, twice(scales[i, word * 4 // run]) << 7)
         # The copy costs nothing. Given the view itself, wgmma would read the wrong registers.
-        T.copy(T.view(decoded, (tall, depth), "bfloat16"), weights)
+        T.copy(T.view(decoded, (features, depth), "bfloat16"), weights)
         return weights
 
     @T.macro
     def product(a, b, b_scale, out):
         with T.Kernel(T.ceildiv(M, tokens), T.ceildiv(N, features), splits, threads=threads) as (bx, by, split):
-            totals = [T.alloc_fragment((tall, tokens), "float32") for _ in range(parts)]
-            scales = [T.alloc_fragment((tall, depth // run), "uint32") for _ in range(parts)]
+            total = T.alloc_fragment((features, tokens), "float32")
+            scales = T.alloc_fragment((features, depth // run), "uint32")
             a_tile = T.alloc_shared((tokens, depth), "bfloat16")
             packed = T.alloc_shared((features, words), "uint32")
             b_words = T.view(b, (N, K // 4), "uint32")
@@ -134,28 +130,23 @@ def build(
                 if splits > 1:
                     T.pdl_trigger()
                 T.pdl_sync()
-            for part, total in enumerate(totals):
-                T.clear(total)
-                load_scales(b_scale, scales[part], feature + part * tall, first * depth)
+            T.clear(total)
+            load_scales(b_scale, scales, feature, first * depth)
             for step in T.Pipelined(steps, num_stages=stages):
                 k = (first + step) * depth
                 T.copy(b_words[feature, k // 4], packed)
                 T.copy(a[token, k], a_tile)
                 ahead = (first + T.min(step + 1, steps - 1)) * depth
-                for part, total in enumerate(totals):
-                    weights = decode(packed, part, scales[part])
-                    load_scales(b_scale, scales[part], feature + part * tall, ahead)  # They arrive during the product.
-                    multiply = T.gemm if part == parts - 1 else T.wgmma_gemm  # The last waits for them all.
-                    multiply(weights, a_tile, total, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
+                weights = decode(packed, scales)
+                load_scales(b_scale, scales, feature, ahead)  # They arrive during the product.
+                T.gemm(weights, a_tile, total, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
             if splits > 1:
-                for part, total in enumerate(totals):
-                    for i, j in T.Parallel(tall, tokens):
-                        out[split, token + j, feature + part * tall + i] = total[i, j]
+                for i, j in T.Parallel(features, tokens):
+                    out[split, token + j, feature + i] = total[i, j]
             else:
                 c_tile = T.alloc_shared((tokens, features), dtype)  # Turns the tile back, for a coalesced store.
-                for part, total in enumerate(totals):
-                    for i, j in T.Parallel(tall, tokens):
-                        c_tile[j, part * tall + i] = total[i, j]
+                for i, j in T.Parallel(features, tokens):
+                    c_tile[j, i] = total[i, j]
                 T.copy(c_tile, out[token, feature])
 
     @T.macro

@@ -73,16 +73,17 @@ def build(
             kv_head = heads // group_tiles
             head = kv_head * group + heads % group_tiles * ROWS
             heads_left = (kv_head + 1) * group - head
-            length = seq_lens[batch]
-            tiles = T.ceildiv(length, cols)
-            first_tile = tiles * split // splits
+            # Variables, so that the compiler does not carry these divisions through its proofs about every load.
+            length = T.alloc_var("int32", init=seq_lens[batch])
+            first_tile = T.alloc_var("int32", init=T.ceildiv(length, cols) * split // splits)
+            steps = T.alloc_var("int32", init=T.ceildiv(length, cols) * (split + 1) // splits - first_tile)
 
             T.copy(q[batch, head : head + ROWS, :], q_tile)
             T.clear(acc)
             T.clear(total)
             T.fill(peak, NO_PEAK)
 
-            for step in T.Pipelined(tiles * (split + 1) // splits - first_tile, num_stages=stages):
+            for step in T.Pipelined(steps, num_stages=stages):
                 load(k_cache, block_table, batch, kv_head, (first_tile + step) * cols, length, k_tile)
                 load(v_cache, block_table, batch, kv_head, (first_tile + step) * cols, length, v_tile)
                 T.gemm(q_tile, k_tile, scores, transpose_B=True, clear_accum=True, policy=by_columns)
@@ -108,10 +109,9 @@ def build(
             for i, d in T.Parallel(ROWS, D):
                 if i < heads_left:
                     sums[batch, head + i, split, d] = acc[i, d]
-            for i in T.Parallel(ROWS):
-                if i < heads_left:
-                    peaks[batch, head + i, split] = peak[i]
-                    totals[batch, head + i, split] = total[i]
+                    if d == 0:  # A loop of their own would take seconds to find a layout.
+                        peaks[batch, head + i, split] = peak[i]
+                        totals[batch, head + i, split] = total[i]
 
         with T.Kernel(B, Hq, threads=D) as (b, h):
             if early_launch:

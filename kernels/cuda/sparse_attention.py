@@ -132,8 +132,12 @@ def on_hopper(Sq, H, D, Dv, K, dtype, scale, processors):
     half, steps, head_tiles = Dv // 2, -(-K // TILE), -(-H // TILE)
     jobs = Sq * head_tiles
 
+    @T.macro
     def place(job):
-        return job // head_tiles, job % head_tiles * TILE
+        """In variables, so that the compiler does not carry these divisions through its proofs about every copy."""
+        query = T.alloc_var("int32", init=job // head_tiles)
+        head = T.alloc_var("int32", init=job % head_tiles * TILE)
+        return query, head
 
     @T.macro
     def load_queries(q, job, q_tile, q_full):
@@ -147,7 +151,8 @@ def on_hopper(Sq, H, D, Dv, K, dtype, scale, processors):
         for i, d in T.Parallel(TILE, half):
             acc[i, d] *= factor[i]
         T.sync_threads()
-        T.copy(acc, ring[slot, :, column : column + half])
+        # With as many axes on both sides this is stmatrix. Otherwise it is 4-byte stores, which take seconds to lower.
+        T.copy(T.reshape(acc, (1, TILE, half)), ring[slot : slot + 1, :, column : column + half])
         T.copy(ring[slot, :, column : column + half], o[query, head : head + TILE, column : column + half])
 
     @T.macro
@@ -174,7 +179,7 @@ def on_hopper(Sq, H, D, Dv, K, dtype, scale, processors):
             passed = T.alloc_barrier([128])
             taken = T.alloc_barrier([128])
 
-            laps = T.truncdiv(jobs + processors - 1 - block, processors)
+            laps = T.alloc_var("int32", init=T.truncdiv(jobs + processors - 1 - block, processors))
             thread = T.get_thread_binding()
             if thread < 128:
                 T.inc_max_nreg(240)
