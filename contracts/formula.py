@@ -9,7 +9,7 @@ from typing import Any
 
 from tilewright.contracts.errors import UsageError
 
-MOST_CHARACTERS = 300
+MOST_CHARACTERS = 2000
 _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -33,7 +33,7 @@ def _parse(text: str) -> ast.expr:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text.strip(), mode="eval").body
-    except (SyntaxError, ValueError, MemoryError) as error:
+    except (SyntaxError, ValueError, MemoryError, RecursionError) as error:
         raise UsageError(f"{text!r} is not a formula. Write one such as '2*N' or 'Sq <= Skv'.") from error
 
 

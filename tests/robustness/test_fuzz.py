@@ -88,7 +88,7 @@ def test_a_reader_of_text(name, rounds):
     assert refused < 150 * rounds
 
 
-@pytest.mark.parametrize("text", ["N // 0", "kind * 99999999999", "kind < 1", "-kind", "-" * 9999 + "1", "(" * 250])
+@pytest.mark.parametrize("text", ["N // 0", "kind * 99999999999", "kind < 1", "-kind", "-" * 1999 + "1", "(" * 250])
 def test_a_formula_without_a_value_is_refused(text):
     with pytest.raises(UsageError):
         formula.evaluate(text, SIZES)
