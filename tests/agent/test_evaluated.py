@@ -1,12 +1,15 @@
 """The agent under `tilewright eval`."""
 
 import json
+import threading
 
 import pytest
 from typer.testing import CliRunner
 
+from tilewright.agent import job
 from tilewright.cli import app
 from tilewright.kernels import library
+from tilewright.verifier.pipeline import verify
 
 
 @pytest.fixture
@@ -47,3 +50,18 @@ def test_a_task_that_the_server_broke_off_is_not_scored_and_goes_on_later(evalua
 
     code, report = evaluate()
     assert (code, report["metrics"]["attempts_to_accept"], len(server.requests)) == (0, 2, 3)
+
+
+@pytest.mark.sweep
+def test_tasks_are_asked_side_by_side_and_verified_by_workers(evaluate, server, swiglu, tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "verify", verify)
+    tasks = [{"name": name, "contract": "swiglu", "allow_narrowing": swiglu.domain} for name in "ab"]
+    (tmp_path / "suite.yaml").write_text(json.dumps({"tasks": tasks}))
+    both = threading.Barrier(2)
+
+    def once_both_have_asked(asked):
+        return [swiglu.right, swiglu.wrong][both.wait(120)]
+
+    server.replies = [once_both_have_asked, once_both_have_asked, "No."]
+    code, report = evaluate("--jobs", 2, "--optimise", 0)
+    assert (code, [each["name"] for each in report["results"]], report["metrics"]["pass@1"]) == (0, ["a", "b"], 0.5)

@@ -1,4 +1,5 @@
 import shutil
+import signal
 import sys
 import time
 from collections import Counter
@@ -65,3 +66,20 @@ def test_without_ray_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(UsageError, match=r"tilewright\[ray\]"):
         workers.pool(ray="auto")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_no_worker_outlives_its_command(tmp_path, ending):
+    script = (
+        "import sys, worker_jobs; from tilewright.verifier import workers\n"
+        "with workers.pool(2):\n"
+        "    list(workers.each(lambda n: workers.call(worker_jobs.square, n, sys.argv[1], seconds=600), range(4)))"
+    )
+    heeding = partial(signal.signal, signal.SIGINT, signal.default_int_handler)
+    command = psutil.Popen([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parent, preexec_fn=heeding)
+    while len(list(tmp_path.iterdir())) < 2 and command.poll() is None:
+        time.sleep(0.05)
+    children = command.children(recursive=True)
+    command.send_signal(ending)
+    assert len(children) >= 2 and not psutil.wait_procs([command, *children], timeout=60)[1]

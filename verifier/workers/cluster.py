@@ -2,10 +2,11 @@
 
 import logging
 import socket
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from statistics import mode
@@ -142,7 +143,9 @@ def _connected(address: str) -> Iterator[None]:
     except (OSError, ValueError, RuntimeError, ImportError, exceptions.RayError) as error:
         raise UsageError(f"Cannot reach a Ray cluster at {address!r}: {_last_line(error)}. {advice}") from None
     try:
-        yield
+        # Ray reports a dead worker on standard output, which is for results.
+        with redirect_stdout(sys.stderr):
+            yield
     finally:
         ray.shutdown()
 
