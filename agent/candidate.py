@@ -51,8 +51,13 @@ class Candidate(BaseModel, frozen=True):
         return {each.workload: each for each in profile.workloads} if profile else {}
 
     @property
+    def was_timed_elsewhere(self) -> bool:
+        return bool(self.verdict and self.verdict.imported and self.verdict.evidence == "timed")
+
+    @property
     def times(self) -> dict[str, Timing]:
-        return {name: each.time for name, each in self.workloads.items() if each.time}
+        """Those that another kernel's can be set against, which imported ones cannot."""
+        return {name: each.time for name, each in self.workloads.items() if each.time and not self.was_timed_elsewhere}
 
     @property
     def modelled(self) -> dict[str, float]:

@@ -45,7 +45,7 @@ class History:
         settled = (each for each in self.judged.values() if each.source and each.status != "inconclusive")
         same = next((each for each in settled if each.source and each.source.read_bytes() == code.encode()), None)
         if same is None:
-            self.keep(number, self.job.judge(source, source.parent))
+            self.keep(number, self.job.judge(source, source.parent, users_own=number == 0))
         elif same.status == "rejected":
             self.keep(number, same.model_copy(update={"objection": f"{_REPEATED} {same.objection or ''}".strip()}))
         else:

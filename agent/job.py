@@ -17,6 +17,7 @@ from tilewright.contracts.targets import Target
 from tilewright.kernels.export import Row, export
 from tilewright.kernels.tune import tune
 from tilewright.verifier import workers
+from tilewright.verifier.bundle import evidence
 from tilewright.verifier.pipeline import verify
 
 # Of the time that is left. The rest is for verifying the schedules, and for further kernels.
@@ -41,12 +42,17 @@ class Job:
     def ports(self) -> bool:
         return self.start is not None and self.start.is_foreign_to(self.target)
 
+    @property
+    def imported(self) -> evidence.Kept | None:
+        """What a bundle showed of the user's own kernel on this target."""
+        return self.options.start and evidence.find_for(self.options.start, self.contract.hash, self.target.name)
+
     def step(self, what: str) -> None:
         """The verifier and the tuner report each step here, which is how the budget of time stops them."""
         self.clock.check()
         self.progress(what)
 
-    def judge(self, source: Path, folder: Path, schedules: Sequence[Row] = ()) -> Candidate:
+    def judge(self, source: Path, folder: Path, schedules: Sequence[Row] = (), users_own: bool = False) -> Candidate:
         """Exports into `folder` first, so that what is verified is the very file that the user would get."""
         try:
             file = export(source, self.contract, self.target, folder / self.file_name, schedules)
@@ -57,6 +63,8 @@ class Job:
                 return Candidate(source=source, objection=without_folders(str(error)))
             # The verifier reports this one with its line.
             file = source
+        if users_own and (imported := self.imported):
+            evidence.keep_for(imported, file)
         verdict = workers.call(
             verify,
             file,

@@ -40,7 +40,7 @@ def _room(history: History) -> int:
         return room
     if options.optimise is None:
         # Unless the user asks for it, nobody is paid for a gain that cannot be measured.
-        return room if history.judged[best].times else 0
+        return room if history.judged[best].times or history.judged[best].was_timed_elsewhere else 0
     return min(room, options.optimise - sum(each.purpose == "optimise" and not each.open for each in run.attempts))
 
 

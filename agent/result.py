@@ -97,7 +97,7 @@ def _remarks(history: History) -> list[str]:
     if best is not None and not history.judged[best].times:
         if best != history.first_accepted:
             remarks.append("Nothing was timed: the best kernel was chosen by an estimate, and may not be faster.")
-        elif options.optimise is None:
+        elif options.optimise is None and not history.judged[best].was_timed_elsewhere:
             remarks.append("Nothing was timed, so no faster kernel was asked for. --optimise N asks all the same.")
     unjudged = any(each.reply and number not in history.judged for number, each in enumerate(run.attempts, 1))
     if unjudged or not reason_to_stop(history) or (best is None and run.made >= options.attempts):

@@ -104,6 +104,10 @@ class KernelFile:
         entry = self.entry.model_dump_json() if self.entry else ""
         return source_hash(self.path, without_header(self.source) + entry)
 
+    def held_to(self, contract: Contract) -> Contract:
+        """`build` describes its own tensors, which are whole and contiguous."""
+        return self.entry.widened(contract) if self.entry else contract.model_copy(update={"views": (), "empty": ()})
+
     def place(self, line: Any) -> Place | None:
         return Place(str(self.path), line) if type(line) is int and 0 < line <= self.source.count("\n") + 1 else None
 
@@ -140,7 +144,7 @@ class KernelFile:
         if self.entry:
             raise UsageError(
                 f"This needs a kernel file that defines `build`, and {self.address} is existing code, which has no "
-                "schedule of its own to work on. `verify` and `eval` take it, and `forge --from` writes such a file of it."
+                "schedule of its own to work on. `verify` and `eval` take it, and `forge --from` makes it such a file."
             )
         if (declared := self.ask(f"{_JOBS}:declarations").get("declared")) is None:
             message = "The file defines no function `build`. It must return a `T.prim_func`. "

@@ -51,6 +51,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "one-thread-tile": ("warning", "The layout of a fragment puts all of it on one thread, which then works alone."),
     "source-only": ("warning", "The compiled code could not be simulated, so only what the source means was checked."),
     "narrowed-domain": ("warning", "The kernel's `DOMAIN` is narrower than the contract's."),
+    "kernel-reference": ("warning", "The contract's reference is another kernel, whose own mistakes count as right."),
     "weak-sandbox": ("warning", "This machine lacks one of the means that confine a candidate."),
 }
 

@@ -66,14 +66,15 @@ def verify(
         raise unknown("level of evidence", str(require), LEVELS[1:])
     # The server imports TileLang while this process imports PyTorch.
     sandbox.start()
+    from tilewright.verifier.bundle.evidence import add_imported
     from tilewright.verifier.candidate import KernelFile
     from tilewright.verifier.examination import examine
+    from tilewright.verifier.like.contract import reference_of
     from tilewright.verifier.stages import run_stages
     from tilewright.verifier.wrappers.empty import check_empty
 
     file, record, narrowing = KernelFile(path, bind, views, empty), Record(), parse_narrowing(domain, contract)
-    # `build` describes its own tensors, which are whole and contiguous.
-    held = file.entry.widened(contract) if file.entry else contract.model_copy(update={"views": (), "empty": ()})
+    held, reference = file.held_to(contract), reference_of(contract)
     tested, fault = Domain(held, target, narrowing, workloads), None
     try:
         with (
@@ -86,6 +87,8 @@ def verify(
             check_empty(examination, case)
             if case is None or all(case.dims.values()):
                 fault = run_stages(examination, case, device)
+            if fault is None and case is None:
+                fault = add_imported(examination)
     except Fault as early:
         fault = early
     except sandbox.SandboxError as error:
@@ -119,11 +122,13 @@ def verify(
     findings += [Finding(code="narrowed-domain", message=note) for note in list(file.notes)[:5]]
     findings += record.profile.warnings() if record.profile and fault is None else []
     findings += [Finding(code="source-only", message=record.source_only)] if record.source_only else []
+    findings += [reference.caveat(file)] if reference else []
     severities = {finding.severity for finding in findings}
     status: Status = "rejected" if "error" in severities else "inconclusive" if "gap" in severities else "accepted"
     return Verdict(
         status=status,
         evidence=evidence,
+        imported=record.imported,
         stages={stage: record.outcomes[stage] for stage in STAGES},
         skipped=record.skipped,
         domain=tested.describe() | {name: list(each) for name in ("views", "empty") if (each := getattr(held, name))},
@@ -134,7 +139,9 @@ def verify(
         entry=file.entry,
         kernel_hash=file.hash,
         schedule=schedule or {},
-        contract=ContractStamp(name=contract.name, hash=contract.hash, origin=contract.origin),
+        contract=ContractStamp(
+            name=contract.name, hash=contract.hash, origin=contract.origin, reference=reference and reference.title
+        ),
         target=target.name,
         tilelang=tilelang_version(),
         effort=effort,

@@ -9,7 +9,7 @@ from typing import Any
 from tilewright.contracts.case import Case, Shape
 from tilewright.verifier.device.messages import Reply
 from tilewright.verifier.findings import Fault
-from tilewright.verifier.verdict import Outcome, Profile, Stage
+from tilewright.verifier.verdict import Imported, Outcome, Profile, Stage
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Record:
         self.warnings: list[str] = []
         self.source_only: str | None = None
         self.timed: Reply | None = None
+        self.imported: Imported | None = None
         self.profile: Profile | None = None
         self.stage_of: dict[Fault, Stage] = {}
 

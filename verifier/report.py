@@ -15,7 +15,7 @@ _ALSO = {"views": "as strided and offset views", "empty": "0"}
 
 def as_text(verdict: Verdict) -> str:
     subject = f"{verdict.address} as {verdict.contract.name} on {verdict.target}"
-    head = f"{verdict.status}: {subject}, evidence {verdict.evidence}"
+    head = f"{verdict.status}: {subject}, evidence {verdict.evidence}" + " (imported)" * bool(verdict.imported)
     parts = [head, *(_finding(finding, verdict.kernel) for finding in verdict.findings)]
     parts.append("\n".join(coverage_lines(verdict)))
     return "\n\n".join(
@@ -40,6 +40,8 @@ def coverage_lines(verdict: Verdict) -> list[str]:
     """The stages and, for an accepted kernel, the shapes and last the domain."""
     by_outcome = {o: [stage for stage, each in verdict.stages.items() if each == o] for o in ("passed", "failed")}
     lines = [f"{outcome}: {', '.join(stages)}" for outcome, stages in by_outcome.items() if stages]
+    if there := verdict.imported:
+        lines.append(f"imported: what a bundle showed on {there.device}, on {there.date}, with PyTorch {there.torch}")
     for reason in dict.fromkeys(verdict.skipped.values()):
         stages = ", ".join(stage for stage, each in verdict.skipped.items() if each == reason)
         lines.append(f"skipped: {stages} ({shortened(reason, 160)})")
@@ -72,7 +74,7 @@ def profile_text(profile: Profile) -> str:
     title = "estimate, from the data sheet; nothing was timed"
     if profile.kind == "measured":
         title = f"measured on {profile.device}, where a copy reaches {profile.ceiling_gigabytes_per_second:.0f} GB/s "
-        title += f"and a large matrix product {profile.ceiling_tflops:.0f} TFLOP/s"
+        title += f"and a large matrix product {profile.ceiling_tflops:.0f} TFLOP/s" + "; imported" * profile.imported
     lines = [f"profile ({title})", *(f"  {each.workload}: {_workload(each)}" for each in profile.workloads)]
     absent = {name: why for each in profile.workloads for name, why in each.absent_peers.items()}
     lines += [f"  the peer {name} did not run: {shortened(why, 160)}" for name, why in absent.items()]

@@ -106,6 +106,7 @@ class Profile(BaseModel, frozen=True):
     ceiling_gigabytes_per_second: float | None = None
     ceiling_tflops: float | None = None
     workloads: list[WorkloadProfile] = []
+    imported: bool = Field(False, exclude_if=lambda imported: not imported)
 
     def warnings(self) -> list[Finding]:
         """The advice that is grave enough to be a finding, once for each line."""
@@ -117,12 +118,23 @@ class ContractStamp(BaseModel, frozen=True):
     name: str
     hash: str
     origin: str
+    # The kernel that stands for what is right, where a kernel does.
+    reference: str | None = Field(None, exclude_if=lambda reference: reference is None)
+
+
+class Imported(BaseModel, frozen=True):
+    """Where a bundle was run. What it showed there rests on the word of whoever ran it."""
+
+    device: str
+    torch: str
+    date: str
 
 
 class Verdict(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     format: int = 1
     status: Status
     evidence: Evidence
+    imported: Imported | None = Field(None, exclude_if=lambda imported: imported is None)
     stages: dict[Stage, Outcome]
     skipped: dict[Stage, str]
     domain: dict[str, Any]

@@ -54,13 +54,8 @@ def new_contract(
     Unless `force` is set, it replaces no file but an unedited one of its own.
     """
     out = Path(out).expanduser().resolve()
-    if out.suffix != ".py" or out.is_dir():
-        raise UsageError(f"Cannot write a contract to {out}. Name a Python file, such as my_contract.py.")
+    file.check_place(out, [sources.split_address(each)[0] for each in (function, judge) if each], force)
     subject = file.load_subject(function, judge, Path(), out)
-    if any(out in readable_sources(sources.split_address(each)[0]) for each in (function, judge) if each):
-        raise UsageError(f"{out} holds the function or something that it imports. Write the contract to another file.")
-    if out.exists() and out.stat().st_size and not force and not file.is_untouched(out):
-        raise UsageError(f"{out} exists, and is not an unedited contract. Choose another file, or give --force.")
     named = sources.split_address(function)[1] + "_backward" * bool(options.get("backward"))
     options["name"] = options.get("name") or named
     found = derive(subject, inputs, **options)
@@ -72,6 +67,10 @@ def new_contract(
             f"The contract's self-test stops with {type(error).__name__}: {error}. Check the function and the judge."
         ) from error
     write_atomically(out, file.render(subject, found.recipe, function, judge))
+    return described(out, made, found, checks)
+
+
+def described(out: Path, made: Contract, found: Discovered, checks: list[Check]) -> NewContract:
     return NewContract(
         path=out,
         name=made.name,
@@ -101,6 +100,23 @@ def derive(
     name: str | None = None,
 ) -> Discovered:
     """`backward` may name the inputs whose gradients are wanted. `workloads` are shapes, as in `M=64,N=4096`."""
+    declared = {"outputs": outputs, "constraints": constraints, "allow": allow}
+    declared["gradients_of"] = () if isinstance(backward, bool) else backward
+    return discover(
+        subject, as_recipe(inputs, in_place, attributes, dtypes, workloads, name, **declared), bool(backward)
+    )
+
+
+def as_recipe(
+    inputs: Sequence[str],
+    in_place: Sequence[str],
+    attributes: Mapping[str, Attribute | Sequence[Attribute]] | None,
+    dtypes: Sequence[str],
+    workloads: Sequence[str],
+    name: str | None,
+    **fields: Sequence[str],
+) -> Recipe:
+    """What a user has declared. `fields` are those of a recipe that need no reading."""
     declared = [declarations.operand(text) for text in inputs]
     if stranger := next((each for each in in_place if each not in (one.name for one in declared)), None):
         raise unknown("input", stranger, (each.name for each in declared))
@@ -112,22 +128,18 @@ def derive(
             f"A contract's dtype is float16, bfloat16 or float32. Give {odd} to an operand: 'x:{odd}[M,N]'."
         )
     try:
-        asked = Recipe.model_validate(
+        return Recipe.model_validate(
             {
                 "name": name or "",
                 "inputs": [str(replace(each, in_place=each.in_place or each.name in in_place)) for each in declared],
-                "outputs": outputs,
                 "attributes": {key: _tried(each) for key, each in (attributes or {}).items()},
-                "constraints": constraints,
                 "dtypes": tuple(dict.fromkeys(floats)),
                 "workloads": {text: text for text in workloads},
-                "gradients_of": () if isinstance(backward, bool) else backward,
-                "allow": allow,
+                **fields,
             }
         )
     except ValidationError as error:
         raise UsageError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from error
-    return discover(subject, asked, bool(backward))
 
 
 def _tried(given: Any) -> tuple[Any, ...]:

@@ -89,7 +89,7 @@ def _fields(subject: Subject, recipe: Recipe) -> dict[str, Any]:
         return [each * factor for each, factor in zip(as_tuple(reference(*inputs, **fields)), factors, strict=True)]
 
     for each in (reference, judge, eager, too_large):
-        each.__signature__ = _taking(offered)  # type: ignore[union-attr]
+        each.__signature__ = taking(offered)  # type: ignore[union-attr]
     if sources.source_of(subject.function):
         # A contract's page shows the source of its reference.
         reference.__wrapped__ = subject.function  # type: ignore[attr-defined]
@@ -150,7 +150,8 @@ def _with_workloads(fields: dict[str, Any], recipe: Recipe) -> Contract:
     return having(shapes, judging_cost=_DEARER if large else 1.0) if shapes else draft
 
 
-def _taking(names: list[str]) -> inspect.Signature:
+def taking(names: list[str]) -> inspect.Signature:
+    """For a function of `*tensors, **fields`, so that a contract hands it all of these."""
     keywords = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
     return inspect.Signature([inspect.Parameter("_tensors", inspect.Parameter.VAR_POSITIONAL), *keywords])
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -46,17 +47,35 @@ def load_subject(function: str, judge: str | None, folder: Path, contract_file: 
 
 
 def derived_contract(file: str, function: str, judge: str | None = None, seal: str = "", **fields: Any) -> Contract:
-    path = Path(file).resolve()
-    try:
-        recipe = Recipe(**fields)
-    except ValidationError as error:
-        raise UsageError(f"{'.'.join(map(str, error.errors()[0]['loc']))}: {error.errors()[0]['msg']}.") from error
+    path, recipe = Path(file).resolve(), read_recipe(fields)
     subject, untouched = load_subject(function, judge, path.parent, path), is_untouched(path)
-    if not untouched or seal.partition("-")[2] != _digest_of(subject):
+    if not untouched or has_moved_on(subject, seal):
         from tilewright.contracts.derived.discovery import confirm
 
         confirm(subject, recipe)
     return assemble(subject, recipe, "derived" if untouched else "edited")
+
+
+def read_recipe(fields: dict[str, Any]) -> Recipe:
+    try:
+        return Recipe(**fields)
+    except ValidationError as error:
+        raise UsageError(f"{'.'.join(map(str, error.errors()[0]['loc']))}: {error.errors()[0]['msg']}.") from error
+
+
+def has_moved_on(subject: Subject, seal: str) -> bool:
+    """Whether the user's code has changed since the file was written."""
+    return seal.partition("-")[2] != _digest_of(subject)
+
+
+def check_place(out: Path, relied_on: Iterable[Path], force: bool) -> None:
+    """Unless `force` is set, no file is replaced but an unedited contract."""
+    if out.suffix != ".py" or out.is_dir():
+        raise UsageError(f"Cannot write a contract to {out}. Name a Python file, such as my_contract.py.")
+    if any(out in readable_sources(each) for each in relied_on):
+        raise UsageError(f"{out} holds the function or something that it imports. Write the contract to another file.")
+    if out.exists() and out.stat().st_size and not force and not is_untouched(out):
+        raise UsageError(f"{out} exists, and is not an unedited contract. Choose another file, or give --force.")
 
 
 def is_untouched(path: Path) -> bool:
@@ -66,7 +85,13 @@ def is_untouched(path: Path) -> bool:
 
 def render(subject: Subject, recipe: Recipe, function: str, judge: str | None) -> str:
     folder = subject.files[0].parent
-    fields = {"function": _from(folder, function)} | ({"judge": _from(folder, judge)} if judge else {})
+    found = {key: sources.split_address(each) for key, each in (("function", function), ("judge", judge)) if each}
+    fields = {key: f"{seen_from(folder, path)}:{name}" for key, (path, name) in found.items()}
+    return sealed_text(_HEAD.format(name=recipe.name), fields, subject, recipe)
+
+
+def sealed_text(head: str, fields: dict[str, Any], subject: Subject, recipe: Recipe) -> str:
+    """`head` opens a call, to which `fields` and then the recipe are the arguments."""
     shown = recipe.model_dump(mode="json", exclude_defaults=True).keys() | {"outputs", "constraints", "dtypes"}
     lines = []
     for name, value in (fields | recipe.model_dump(mode="json", include=shown)).items():
@@ -77,7 +102,7 @@ def render(subject: Subject, recipe: Recipe, function: str, judge: str | None) -
             opening, closing = "{}" if isinstance(value, dict) else "[]"
             line = "\n".join([f"    {name}={opening}", *_wrapped(items), f"    {closing},"])
         lines.append(line)
-    body = _HEAD.format(name=recipe.name) + "\n".join(lines) + "\n"
+    body = head + "\n".join(lines) + "\n"
     return body + f'    seal="{_digest(body + ")" + chr(10))}-{_digest_of(subject)}",\n)\n'
 
 
@@ -97,12 +122,11 @@ def _python(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
 
 
-def _from(folder: Path, address: str) -> str:
+def seen_from(folder: Path, path: Path) -> Path:
     """Relative where the two are near, so that they can move together."""
-    path, name = sources.split_address(address)
     relative = Path(os.path.relpath(path, folder))
     climbs = relative.parts.count("..")
-    return f"{relative if climbs <= min(2, len(folder.parts) - 2) or not climbs else path}:{name}"
+    return relative if climbs <= min(2, len(folder.parts) - 2) or not climbs else path
 
 
 def _digest(text: str) -> str:

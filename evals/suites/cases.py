@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,15 +12,20 @@ from tilewright.agent.keys import without_keys
 from tilewright.agent.record import without_folders
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.model import Contract, Workload
+from tilewright.contracts.narrowing import parse_narrowing
 from tilewright.contracts.targets import Target
 from tilewright.evals.retrieval import FIRST
 from tilewright.evals.suites import cache
 from tilewright.evals.suites.report import Judged, Kind, Measure, Outcome, Result
+from tilewright.evals.suites.terms import terms_of
 from tilewright.kernels.tune import device_for
 from tilewright.verifier import workers
+from tilewright.verifier.bundle import evidence
 from tilewright.verifier.findings import Fault
-from tilewright.verifier.identity import Identity
+from tilewright.verifier.subject import Subject
 from tilewright.verifier.verdict import Evidence, Verdict, WorkloadProfile
+
+NOT_PORTED = "not ported"
 
 
 @dataclass(frozen=True)
@@ -87,16 +93,32 @@ class _OnATarget(Case):
 class Kernel(_OnATarget):
     kind = "kernel"
     path: Path
+    # For existing code, the function in that file; and `verify`'s options that say how it is called and on what.
+    function: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
     # For a kernel that is known to be wrong: the code of the finding that has to reject it.
     expect: str | None = None
 
     def run(self, settings: Settings) -> Result:
-        key = self.cache_key(settings, Identity.now(self.path, self.contract))
+        file = self._subject.file()
+        imported = evidence.find(file.hash, self.contract.hash, self.target.name)
+        key = self.cache_key(settings, file.hash, self.options, imported and imported.model_dump_json())
         stored = None if settings.fresh else cache.fetch(key)
         judged = stored or self._judged(settings)
         if not stored and judged.status != "inconclusive":
             cache.keep(key, judged)
-        detail = f"accepted, evidence {judged.evidence}"
+        return self._result_of(judged, cached=stored is not None)
+
+    def given(self, verdict: Verdict) -> Result:
+        """For a verdict on it that has just been reached."""
+        return self._result_of(_from_verdict(verdict), cached=False)
+
+    @property
+    def _subject(self) -> Subject:
+        return _subject_of(self.path, self.function, self.contract, self.target, self.options)
+
+    def _result_of(self, judged: Judged, cached: bool) -> Result:
+        detail = f"accepted, evidence {judged.evidence}" + " (imported)" * bool(judged.imported)
         if judged.status != "accepted":
             detail = f"{judged.status}: {judged.why}"
         outcome: Outcome = "passed" if judged.status == "accepted" else "failed"
@@ -106,26 +128,52 @@ class Kernel(_OnATarget):
                 ("passed", detail) if caught else ("failed", f"should give {self.expect}, but is {detail}")
             )
         outcome = "unknown" if judged.status == "inconclusive" else outcome
-        where = {"kernel": _nearby(self.path), "contract": _nearby(Path(self.contract.address))}
-        return self.result(outcome, detail, judged=[judged], cached=stored is not None, **where)
+        subject, terms = self._subject, None
+        # A reference that fails has already made the verdict inconclusive.
+        with suppress(Fault):
+            terms = terms_of(self.contract)
+        where = {"kernel": _nearby(Path(subject.kernel)), "contract": _nearby(Path(self.contract.address))}
+        flags = subject.flags() or None
+        return self.result(outcome, detail, judged=[judged], cached=cached, flags=flags, terms=terms, **where)
 
     def _judged(self, settings: Settings) -> Judged:
-        how: dict[str, Any] = {"effort": settings.effort, "require": self.require, "workloads": self.workloads}
-        return workers.call(_judge, self.path, self.contract, self.target, progress=settings.progress, **how)
+        how: dict[str, Any] = {"effort": settings.effort, "require": self.require, "progress": settings.progress}
+        options = self.options | {"workloads": self.workloads}
+        return workers.call(_judge, self.path, self.function, self.contract, self.target, options, **how)
 
 
-def _judge(path: Path, contract: Contract, target: Target, **how: Any) -> Judged:
+@dataclass(frozen=True)
+class Unported(_OnATarget):
+    """An operator of a project, on a target for which it has no kernel."""
+
+    kind = "kernel"
+
+    def run(self, settings: Settings) -> Result:
+        return self.result("unknown", NOT_PORTED)
+
+
+def _subject_of(
+    path: Path, function: str | None, contract: Contract, target: Target, options: dict[str, Any]
+) -> Subject:
+    address = f"{path}:{function}" if function else str(path)
+    return Subject(kernel=address, contract=contract.address, target=target.name, **options)
+
+
+def _judge(
+    path: Path, function: str | None, contract: Contract, target: Target, options: dict[str, Any], **how: Any
+) -> Judged:
     from tilewright.verifier.generated import generated_source
-    from tilewright.verifier.pipeline import verify
 
-    verdict = verify(path, contract, target, **how)
-    if verdict.status != "accepted":
-        return _from_verdict(verdict)
-    first = next((each.shape for each in verdict.profile.workloads), None) if verdict.profile else None
-    try:
-        return _from_verdict(verdict, generated=generated_source(path, contract, target, first)[1])
-    except Fault:
-        return _from_verdict(verdict)
+    subject = _subject_of(path, function, contract, target, options)
+    verdict = subject.verify(contract, **how)
+    if verdict.status == "accepted":
+        first = next((each.shape for each in verdict.profile.workloads), None) if verdict.profile else None
+        with suppress(Fault):
+            source = generated_source(
+                subject.file(), contract, target, first, parse_narrowing(subject.domain, contract)
+            )
+            return _from_verdict(verdict, generated=source[1])
+    return _from_verdict(verdict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,7 +234,9 @@ def _from_verdict(verdict: Verdict, **facts: Any) -> Judged:
         code = without_keys(own if file.source.startswith(own) else file.source)
     fields = verdict.model_dump(include={"status", "evidence", "narrowed"}) | {
         "findings": [portable(each) for each in verdict.findings if each.severity != "warning"],
+        "also": {name: verdict.domain[name] for name in ("views", "empty") if name in verdict.domain} or None,
         "device": profile and profile.device,
+        "imported": bool(verdict.imported) or None,
         "measures": [_measure(each) for each in profile.workloads] if profile else [],
         "code": code,
     }

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from statistics import mean, median
 
 from tilewright.agent.narrowing import covers
+from tilewright.contracts.domain import CONSTRAINTS
 from tilewright.contracts.ranges import Range
 from tilewright.evals.suites.report import Difference, Judged, Measure, Result
+from tilewright.evals.suites.terms import concessions
 from tilewright.verifier.verdict import LEVELS
 
 # A time has changed if it moved by more than this share, and by more than twice the two timings' spreads together.
@@ -21,6 +23,7 @@ _COUNTS = {
     "counted_matrix_flops": "counted matrix FLOPs",
 }
 _DIFF_LINES = 400
+_UNREAD = {"bad-kernel-file", "python-error"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,23 @@ def compare(new: Result, old: Result | None) -> list[Found]:
     """With nothing to compare with, a kernel that fails is a regression. Tasks and questions are only scored."""
     if old is None:
         return [Found(new.detail, worse=True)] if new.outcome == "failed" and new.kind == "kernel" else []
+    return [*_contracts(new, old), *_outcomes(new, old)]
+
+
+def _contracts(new: Result, old: Result) -> Iterator[Found]:
+    """Whatever the outcome, since asking for less is how a failure is most easily made to pass."""
+    if new.terms and old.terms and new.terms.hash != old.terms.hash:
+        yield from (lost := [Found(f"its contract {each}", worse=True) for each in concessions(new.terms, old.terms)])
+        yield from [Found("its contract has changed")] * (not lost)
+    # A file that could not be read has not said what its domain is.
+    read = [
+        each.judged[0] for each in (new, old) if each.judged and not _UNREAD & {f.code for f in each.judged[0].findings}
+    ]
+    if new.kind == "kernel" and len(read) == 2:
+        yield from _domains(*read)
+
+
+def _outcomes(new: Result, old: Result) -> list[Found]:
     if new.outcome != old.outcome:
         # A task whose author never answered has shown nothing, for better or worse.
         excused = new.kind == "task" and new.outcome == "unknown"
@@ -48,9 +68,7 @@ def compare(new: Result, old: Result | None) -> list[Found]:
         return list(_tasks(new, old))
     if not (new.judged and old.judged):
         return []
-    return [
-        found for rule in (_verdicts, _domains, _workloads, _sources) for found in rule(new.judged[0], old.judged[0])
-    ]
+    return [found for rule in (_verdicts, _workloads, _sources) for found in rule(new.judged[0], old.judged[0])]
 
 
 def _tasks(new: Result, old: Result) -> Iterator[Found]:
@@ -78,8 +96,12 @@ def _domains(new: Judged, old: Judged) -> Iterator[Found]:
         now, before = new.narrowed.get(name), old.narrowed.get(name)
         if now != before:
             wider = now is None or (before and covers(Range.model_validate(now), Range.model_validate(before)))
+            wider = set(now or ()) <= set(before or ()) if name == CONSTRAINTS else wider
             how = "widens" if wider else "narrows"
             yield Found(f"its DOMAIN {how}: {name} from {before or 'any'} to {now or 'any'}", worse=not wider)
+    for how, names in (old.also or {}).items():
+        if dropped := [name for name in names if name not in (new.also or {}).get(how, ())]:
+            yield Found(f"its domain narrows: `{how}` no longer has {' or '.join(dropped)}", worse=True)
 
 
 def _workloads(new: Judged, old: Judged) -> Iterator[Found]:

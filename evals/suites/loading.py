@@ -1,4 +1,4 @@
-"""Reads SUITE: the name of one of ours, a YAML file, or a folder of `<contract>.py` kernels."""
+"""Reads SUITE: the name of one of ours, a YAML file, a folder of `<contract>.py` kernels, or a project file."""
 
 import re
 from collections import Counter
@@ -14,14 +14,17 @@ from tilewright.contracts.domain import parse_workloads
 from tilewright.contracts.errors import UsageError, unknown
 from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target, load_target
+from tilewright.evals.project.file import Cell, Project
 from tilewright.evals.retrieval import load_questions
-from tilewright.evals.suites.cases import Case, Kernel, Question, Task
+from tilewright.evals.suites.cases import Case, Kernel, Question, Task, Unported
 from tilewright.kernels import library
 from tilewright.verifier.devices import default_target
+from tilewright.verifier.entry import split_address
 from tilewright.verifier.findings import CODES
 from tilewright.verifier.verdict import Evidence
 
 _CORPUS = Path(__file__).parents[1] / "corpus"
+_OPTIONS = {"bind", "domain", "views", "empty"}
 _EXPECTED = re.compile(r"# expect: contract=(\w+) target=(\S+) code=(\S+)")
 
 
@@ -36,6 +39,10 @@ class _Entry(BaseModel, extra="forbid"):
 class _KernelEntry(_Entry):
     file: str
     expect: str | None = None
+    bind: dict[str, Any] | str | None = None
+    domain: dict[str, Any] | str | None = None
+    views: tuple[str, ...] = ()
+    empty: tuple[str, ...] = ()
 
 
 class _TaskEntry(_Entry):
@@ -61,6 +68,8 @@ def load_suite(suite: str | Path, targets: Sequence[str | Target] = ()) -> list[
     path = Path(suite).expanduser().resolve()
     if isinstance(suite, str) and suite in BUILT_IN:
         cases = list(BUILT_IN[suite](chips))
+    elif path.suffix == ".toml" and path.is_file():
+        cases = list(map(case_of, Project(path).cells(targets=targets)))
     elif path.exists():
         cases = list(_folder(path, chips) if path.is_dir() else _file(path, chips))
     else:
@@ -72,6 +81,16 @@ def load_suite(suite: str | Path, targets: Sequence[str | Target] = ()) -> list[
     if twice := [name for (name, _), count in Counter(case.key for case in cases).items() if count > 1]:
         raise UsageError(f"The suite {suite} has two cases called {twice[0]}. Give each a `name` of its own.")
     return cases
+
+
+def case_of(cell: Cell) -> Kernel | Unported:
+    if (subject := cell.subject) is None:
+        return Unported(cell.name, cell.contract, cell.target)
+    (path, function), workloads = split_address(subject.kernel), subject.workloads and list(subject.workloads)
+    options = subject.model_dump(include=_OPTIONS, exclude_defaults=True)
+    return Kernel(
+        cell.name, cell.contract, cell.target, workloads or None, path=path, function=function, options=options
+    )
 
 
 def _library(targets: list[Target]) -> Iterator[Case]:
@@ -133,8 +152,13 @@ def _file(path: Path, targets: list[Target]) -> Iterator[Case]:
     for kernel in suite.kernels:
         if kernel.expect not in (None, *CODES):
             raise unknown("finding code", str(kernel.expect), CODES)
+        file, function = split_address(kernel.file)
+        how: dict[str, Any] = {
+            "function": function,
+            "options": kernel.model_dump(include=_OPTIONS, exclude_defaults=True),
+        }
         for subject in subjects(kernel):
-            yield Kernel(kernel.name or kernel.file, *subject, path=existing(kernel.file), expect=kernel.expect)
+            yield Kernel(kernel.name or kernel.file, *subject, path=existing(str(file)), expect=kernel.expect, **how)
     for task in suite.tasks:
         start = existing(task.start) if task.start else None
         for subject in subjects(task):

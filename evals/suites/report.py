@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from tilewright.agent.candidate import reasons
 from tilewright.contracts.documents import read_json
+from tilewright.evals.suites.terms import Terms
 from tilewright.verifier.findings import Finding
 from tilewright.verifier.verdict import Evidence, Status, Timing
 
@@ -38,9 +39,13 @@ class Judged(BaseModel, frozen=True):
     status: Status
     evidence: Evidence = "none"
     narrowed: dict[str, Any] = {}
+    # For a wrapper: the inputs that were also tried as `views`, and the dimensions that were also `empty`.
+    also: dict[str, list[str]] | None = None
     findings: list[Finding] = []
     remark: str | None = None
     device: str | None = None
+    # Whether the device's part came from a bundle's results.
+    imported: bool | None = None
     measures: list[Measure] = []
     # The kernel's text if it was not accepted, and the generated source at its first workload if it was.
     code: str | None = None
@@ -70,6 +75,9 @@ class Result(BaseModel, frozen=True):
     detail: str
     kernel: str | None = None
     contract: str | None = None
+    # What else `verify` needs to judge the same thing.
+    flags: list[str] | None = None
+    terms: Terms | None = None
     # One for a kernel, one for each sample of a task, none for a question.
     judged: list[Judged] = []
     seconds: float = 0
@@ -83,7 +91,7 @@ class Result(BaseModel, frozen=True):
         if not (self.kernel and self.contract and self.target and finding.counterexample):
             return None
         words = ["--contract", self.contract, "--target", self.target, "--case", str(finding.counterexample)]
-        return shlex.join(["tilewright", "verify", self.kernel, *words])
+        return shlex.join(["tilewright", "verify", self.kernel, *words, *(self.flags or ())])
 
 
 class Difference(BaseModel, frozen=True):

@@ -57,7 +57,7 @@ def evaluate(
         found += [(result, each) for each in differences]
     present = {case.key for case in cases}
     for gone in (each for each in earlier.values() if each.key not in present):
-        if _in_scope(gone, results, only):
+        if _in_scope(gone, results, only) or is_whole_project(suite, targets, only):
             found.append((gone, Found("is in the baseline, and no longer in the suite", gone.outcome == "passed")))
 
     setting = _setting(cases, results, settings)
@@ -88,6 +88,11 @@ def on_top_of(earlier: Report | None, report: Report, only: Sequence[str]) -> Re
     """For saving: with an earlier baseline's results for the cases that `--only` or `--target` left out."""
     kept = [each for each in earlier.results if not _in_scope(each, report.results, only)] if earlier else []
     return report.model_copy(update={"results": [*kept, *report.results], "metrics": metrics([*kept, *report.results])})
+
+
+def is_whole_project(suite: str | Path, targets: Sequence[object], only: Sequence[str]) -> bool:
+    """A project names its own targets, so one that is missing was dropped, and not just left out this time."""
+    return Path(suite).suffix == ".toml" and not targets and not only
 
 
 def _in_scope(old: Result, results: Sequence[Result], only: Sequence[str]) -> bool:

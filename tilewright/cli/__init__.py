@@ -9,6 +9,7 @@ import typer
 from tilewright.cli import (
     assistant,
     bench,
+    bundle,
     cards,
     doctor,
     evaluating,
@@ -21,6 +22,7 @@ from tilewright.cli import (
     matrix,
     new_contract,
     profile,
+    project,
     runs,
     sim,
 )
@@ -39,6 +41,8 @@ app = typer.Typer(
 for command in (
     forging.forge,
     judging.verify,
+    project.init,
+    bundle.bundle,
     library.tune,
     bench.bench,
     profile.profile,

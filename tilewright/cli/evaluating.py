@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tilewright.cli import forging, options
+from tilewright.cli import forging, options, project
 from tilewright.cli.output import complain, progress, show, show_json, show_table
 from tilewright.contracts.errors import UsageError
 
@@ -17,9 +17,12 @@ _DETAIL_CHARACTERS = 110
 
 def evaluate(
     suite: Annotated[
-        str,
-        typer.Argument(help="library, verifier, retrieval, agent, a YAML file, or a folder of <contract>.py kernels."),
-    ],
+        str | None,
+        typer.Argument(
+            help="library, verifier, retrieval, agent, a YAML file, or a folder of <contract>.py kernels. "
+            "By default, the operators in this project's pyproject.toml."
+        ),
+    ] = None,
     target: forging.Targets = None,
     only: Annotated[
         list[str] | None, typer.Option(help="Only cases whose name matches, as 'gemm*'. Repeatable.")
@@ -54,8 +57,9 @@ def evaluate(
     from tilewright.evals.suites.junit import junit as as_junit
     from tilewright.evals.suites.page import page
     from tilewright.evals.suites.report import load_baseline
-    from tilewright.evals.suites.running import evaluate, on_top_of
+    from tilewright.evals.suites.running import evaluate, is_whole_project, on_top_of
 
+    suite = suite or str(project.this_project("Name a suite").path)
     if jobs and ray:
         raise UsageError("On Ray the cluster's size says how many verdicts run at once. Leave out --jobs.")
     save, baseline, junit, html = (path and path.expanduser().resolve() for path in (save, baseline, junit, html))
@@ -84,6 +88,7 @@ def evaluate(
     if save and save == baseline and report.exit_code:
         complain(f"{save} is left as it was. To accept these results, give --save without --baseline.")
     elif save:
+        saved = None if is_whole_project(suite, target or (), only or ()) else saved
         write_atomically(save, on_top_of(saved, report, only or ()).as_baseline())
     if junit:
         write_atomically(junit, as_junit(report))
@@ -104,7 +109,10 @@ def _show(report: "Report", baseline: "Report | None") -> None:
         )
         for each in report.results
     ]
-    show_table(["case", "target", "outcome", "seconds", "detail"], rows)
+    if report.suite.endswith(".toml"):
+        project.show_operators(report.results)
+    else:
+        show_table(["case", "target", "outcome", "seconds", "detail"], rows)
     before = baseline.metrics if baseline else {}
     figures = (
         f"{name} {value:.7g}" + (f" (was {before[name]:.7g})" if before.get(name, value) != value else "")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tilewright.cli import options
+from tilewright.cli import options, project
 from tilewright.cli.judging import show_verdict
 from tilewright.cli.output import progress, show, show_json, show_table
 from tilewright.contracts.errors import UsageError
@@ -77,6 +77,10 @@ def forge(
     request_timeout: Annotated[float | None, typer.Option(help="Seconds to wait for a model. 600 by default.")] = None,
     resume: Annotated[str | None, typer.Option(help="Go on with this run: an id from `runs`, or `last`.")] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, though the same command was cut short.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", help="Port each operator in pyproject.toml to each target that it lacks.")
+    ] = False,
+    only: Annotated[list[str] | None, typer.Option(help="With --all, only this operator. Repeatable.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Turn a contract into a verified kernel file. Exits as `verify` does."""
@@ -89,13 +93,22 @@ def forge(
 
     how = {name: value for name, value in given.items() if name in Options.model_fields}
     how["allow_narrowing"] = options.object_from(allow_narrowing, "--allow-narrowing")
+    if every:
+        if contract or resume or start or start_target or out or shape or allow_narrowing:
+            raise UsageError(
+                "--all takes contracts, kernels, shapes and folders from pyproject.toml, and resumes by itself. "
+                "Give it without them."
+            )
+        raise typer.Exit(project.forge_all(only or (), target or (), fresh, how, as_json))
+    if only:
+        raise UsageError("--only chooses among a project's operators. Give --all too.")
     if resume is not None:
         if contract or target or shape or fresh:
             raise UsageError("A resumed run keeps its contract, target and shapes. Give --resume without them.")
         with progress("forge") as say:
             results = [agent.resume(resume, progress=say, **how)]
     elif contract is None:
-        raise UsageError("Name a contract, as in `tilewright forge rms_norm`, or give --resume.")
+        raise UsageError("Name a contract, as in `tilewright forge rms_norm`, or give --resume or --all.")
     else:
         names: list[str | None] = [*target] if target else [None]
         operator, chips = load_contract(contract), list(map(options.target_from, names))

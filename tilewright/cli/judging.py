@@ -5,16 +5,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tilewright.cli import options
+from tilewright.cli import options, project
 from tilewright.cli.output import progress, show, show_json
+from tilewright.contracts.errors import UsageError
 
 if TYPE_CHECKING:
     from tilewright.verifier.verdict import Verdict
 
 
 def verify(
-    file: Annotated[Path, typer.Argument(help="A kernel file, which defines `build`; or FILE.py:function.")],
-    contract: Annotated[str, typer.Option(help="A catalogue name, or a contract's .py file.")],
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            help="A kernel file, which defines `build`; FILE.py:function; or an operator in pyproject.toml. "
+            "By default, all of those."
+        ),
+    ] = None,
+    contract: Annotated[str | None, typer.Option(help="A catalogue name, or a contract's .py file.")] = None,
     target: options.TargetName = None,
     effort: options.Effort = "default",
     require: options.Require = None,
@@ -38,13 +45,22 @@ def verify(
     from tilewright.verifier.entry import read_entry, split_address
     from tilewright.verifier.verdict import EXIT_CODES
 
-    operator, entry = load_contract(contract), read_entry(split_address(file)[1], bind, views, empty)
+    if file is None:
+        if contract or require or shape or schedule or case or domain or bind or views or empty or not device:
+            raise UsageError("For a whole project, give only --target and --effort. Otherwise name a kernel.")
+        raise typer.Exit(project.verify_all(target, effort, as_json))
+    listed = None if contract else project.operator_named(str(file), target)
+    if listed:
+        file, contract, target = Path(listed.kernel), listed.contract, listed.target
+        views, empty = views or ",".join(listed.views), empty or ",".join(listed.empty)
+    operator = load_contract(str(contract))
+    entry = read_entry(split_address(file)[1], bind or (listed and listed.bind), views, empty)
     how: dict[str, Any] = {
         "require": require,
         "schedule": options.object_from(schedule, "--schedule"),
-        "workloads": parse_workloads(shape, operator),
+        "workloads": parse_workloads(shape, operator) or (listed and listed.workloads),
         "case": parse_case(case, entry.widened(operator) if entry else operator) if case else None,
-        "domain": domain,
+        "domain": domain or (listed and listed.domain),
         **(entry.model_dump(exclude={"function"}) if entry else {}),
     }
     with progress(f"verify {file.name}") as say:

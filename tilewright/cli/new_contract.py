@@ -1,6 +1,7 @@
 """`contracts new`."""
 
 import contextlib
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import typer
 
 from tilewright.cli import options
 from tilewright.cli.output import progress, show, show_json
+from tilewright.contracts.errors import UsageError
 
 
 def _repeated(*flags: str, help: str) -> Any:
@@ -17,12 +19,15 @@ def _repeated(*flags: str, help: str) -> Any:
 
 
 def new(
-    function: Annotated[str, typer.Argument(metavar="FILE.py:FUNCTION", help="A PyTorch function.")],
+    function: Annotated[str | None, typer.Argument(metavar="FILE.py:FUNCTION", help="A PyTorch function.")] = None,
+    like: Annotated[
+        str | None, typer.Option(metavar="FILE.py:FUNCTION", help="In its place, a trusted TileLang operator.")
+    ] = None,
     inputs: Annotated[
-        list[str],
+        list[str] | None,
         _repeated("--input", help="A tensor, as 'x[M,N]', 'scale:f32[M]' or 'pos:i32[T,K] in -1..R' (R is excluded)."),
-    ],
-    out: Annotated[Path, typer.Option(help="The contract file to write.")],
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="The contract file to write.")] = None,
     in_place: Annotated[list[str] | None, _repeated("--in-place", help="An input that the function changes.")] = None,
     attribute: Annotated[
         list[str] | None,
@@ -49,32 +54,45 @@ def new(
     allow: Annotated[
         list[str] | None, _repeated("--allow", help="`tf32` products, or every rounding that `eager` PyTorch makes.")
     ] = None,
+    bind: Annotated[str | None, typer.Option(help="With --like, what its parameters get, as for `verify`.")] = None,
+    target: Annotated[
+        str | None, typer.Option(help="With --like, the target that it is trusted on. cuda:sm_90a by default.")
+    ] = None,
     name: Annotated[str | None, typer.Option(help="By default the function's.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a file that was edited.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Make a contract from a PyTorch function, with a derived error bound. Exits with 1 if its self-test fails."""
+    """Derive a contract from a PyTorch function or a trusted kernel. Exits with 1 if its self-test fails."""
     from tilewright.contracts.derived.api import new_contract
     from tilewright.contracts.derived.declarations import attribute as read_attribute
 
-    # The function may print.
-    with progress(f"deriving a contract from {function}"), contextlib.redirect_stdout(sys.stderr):
-        made = new_contract(
-            function,
-            inputs,
-            out,
-            judge=judge,
-            force=force,
-            outputs=output or (),
-            in_place=_listed(in_place),
-            attributes=dict(map(read_attribute, attribute or ())),
-            constraints=constraint or (),
-            dtypes=_listed(dtype),
-            workloads=shape or (),
-            backward=_listed(wrt) or backward,
-            allow=_listed(allow),
-            name=name,
+    how: dict[str, Any] = {
+        "force": force,
+        "outputs": output or (),
+        "in_place": _listed(in_place),
+        "attributes": dict(map(read_attribute, attribute or ())),
+        "constraints": constraint or (),
+        "dtypes": _listed(dtype),
+        "workloads": shape or (),
+        "name": name,
+    }
+    if like:
+        if function or backward or wrt or judge or allow:
+            raise UsageError("--like takes the place of a PyTorch function, and of --backward, --judge and --allow.")
+        from tilewright.evals.project.contracts import contract_like
+
+        with progress(f"deriving a contract from {like}") as say:
+            made = contract_like(like, inputs or (), out, bind=bind, target=target, progress=say, **how)
+    elif not (function and inputs and out) or bind or target:
+        raise UsageError(
+            "Give a PyTorch function with --input and --out, as in `contracts new ops.py:my_norm --input 'x[M,N]' "
+            "--out norm.py`; or a kernel with --like, which --bind and --target are for."
         )
+    else:
+        how |= {"judge": judge, "backward": _listed(wrt) or backward, "allow": _listed(allow)}
+        # The function may print.
+        with progress(f"deriving a contract from {function}"), contextlib.redirect_stdout(sys.stderr):
+            made = new_contract(function, inputs, out, **how)
     if as_json:
         show_json(made)
     else:
@@ -88,7 +106,7 @@ def new(
             *(f"note: {note}" for note in made.notes),
             f"contract: {made.path}",
             f"\nA kernel for it starts:\n\n{made.kernel}",
-            f"Then: tilewright verify KERNEL.py --contract {shlex.quote(str(out))}",
+            f"Then: tilewright verify KERNEL.py --contract {shlex.quote(str(out or os.path.relpath(made.path)))}",
         ]
         show("\n".join(lines))
     raise typer.Exit(0 if made.passed else 1)

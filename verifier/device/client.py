@@ -14,6 +14,7 @@ from tilewright.verifier.device import turns
 from tilewright.verifier.device.endings import reply_from, seconds_for
 from tilewright.verifier.device.messages import Binary, Reply, Task
 from tilewright.verifier.devices import run_on_device
+from tilewright.verifier.like.carrying import carried
 from tilewright.verifier.program import Program
 from tilewright.verifier.wrappers.program import Wrapped
 
@@ -43,9 +44,12 @@ class DeviceClient:
 
     def run(self, tasks: Sequence[Task], stop_early: bool) -> Reply:
         contract, locks = self.contract, turns.lock_files(str(self.backend.torch_device))
-        own = contract.origin == "catalogue"
+        own, (tasks, references) = contract.origin == "catalogue", carried(contract, tasks)
+        if references:
+            Path(self._folder.name, "references").write_bytes(references)
         payload = {
             "contract": contract.address,
+            "references": references and str(Path(self._folder.name, "references")),
             "device": self.backend.torch_device,
             "loader": self.backend.loader,
             "locks": [str(file) for file in locks],

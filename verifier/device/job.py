@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -17,7 +18,7 @@ from tilewright.contracts.model import Contract
 from tilewright.verifier.compiler_text import shortened
 from tilewright.verifier.device import hardware, peers, timing, turns
 from tilewright.verifier.device.harness import POISONS, Bench, Entrant
-from tilewright.verifier.device.messages import Failure, Outcome, Reply, Task
+from tilewright.verifier.device.messages import Binary, Failure, Outcome, Reply, Task
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.wrappers.replay import replayed
 
@@ -33,7 +34,7 @@ def run(payload: dict[str, Any]) -> dict[str, Any]:
     device = payload["device"]
     if reason := hardware.unavailable(device):
         return Reply(unavailable=reason).model_dump(mode="json")
-    contract, reply = load_contract(payload["contract"]), Reply(device=hardware.name(device))
+    contract, reply = contract_of(payload), Reply(device=hardware.name(device))
     load = cache(pkgutil.resolve_name(payload["loader"]))
     turns.join(*payload["locks"])
     for number, task in enumerate(map(Task.model_validate, payload["tasks"])):
@@ -46,6 +47,31 @@ def run(payload: dict[str, Any]) -> dict[str, Any]:
             reply.ceilings = _with_room(partial(timing.ceilings, device), device)
         hardware.return_memory(device)
     return reply.model_dump(mode="json")
+
+
+def contract_of(payload: dict[str, Any]) -> Contract:
+    contract = load_contract(payload["contract"])
+    if payload["references"]:
+        from tilewright.verifier.like.carrying import arrived
+
+        arrived(contract, Path(payload["references"]))
+    return contract
+
+
+def call_once(payload: dict[str, Any], number: int) -> None:
+    """For a vendor's profiler: one task's binary on its inputs, with nothing judged or timed."""
+    if reason := hardware.unavailable(device := payload["device"]):
+        sys.exit(reason)
+    task = Task.model_validate(payload["tasks"][number])
+    bench = Bench(contract_of(payload), task.case, task.binaries[0].allocations, device)
+    _entrant(bench, task.binaries[0], pkgutil.resolve_name(payload["loader"]))()
+    hardware.module(device).synchronize()
+
+
+def _entrant(bench: Bench, binary: Binary, load: Callable[[str], Any]) -> Entrant:
+    functions = list(map(load, binary.libraries))
+    function = functions[0] if binary.steps is None else replayed(binary.steps, functions)
+    return Entrant(bench, function, binary.allocations)
 
 
 def load_library(path: str) -> Callable[..., Any]:
@@ -81,9 +107,7 @@ def _perform(
             print(MARK, number, place, file=sys.stderr, flush=True)
             reached.append(place)
             try:
-                functions = list(map(load, binary.libraries))
-                function = functions[0] if binary.steps is None else replayed(binary.steps, functions)
-                entrant = Entrant(bench, function, binary.allocations)
+                entrant = _entrant(bench, binary, load)
                 entrant.check(task.sampled)
                 entrants[place] = entrant
             except Fault as fault:

@@ -1,0 +1,131 @@
+"""`init`, and what `verify`, `eval` and `forge --all` do with a project file."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tilewright.cli import options
+from tilewright.cli.output import progress, show, show_json, show_table
+
+if TYPE_CHECKING:
+    from tilewright.evals.project.file import Project
+    from tilewright.evals.suites.report import Result
+    from tilewright.verifier.subject import Subject
+
+_STATUSES = {"failed": "rejected", "unknown": "inconclusive", "passed": "accepted"}
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="The root of your repository.")] = Path(),
+    target: Annotated[
+        list[str] | None, typer.Option(help="A target to ship to. Repeatable. cuda:sm_90a by default.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """List a repository's operators in its pyproject.toml. It reads the code, runs none, and only ever adds."""
+    from tilewright.evals.project.drafting import init
+
+    drafted = init(folder, target or ())
+    if as_json:
+        show_json(drafted)
+        return
+    if drafted.added:
+        rows = [(name, each.entry, each.contract, " ".join(each.inputs)) for name, each in drafted.added.items()]
+        show_table(["operator", "entry", "contract", "inputs"], rows)
+    lines = [f"\n{drafted.path}: {len(drafted.added)} added, {len(drafted.kept)} kept. Check it, then run:"]
+    show("\n  ".join([*lines, *drafted.next, "tilewright verify"]))
+
+
+def this_project(otherwise: str) -> "Project":
+    from tilewright.evals.project import file
+
+    return file.this_project(otherwise)
+
+
+def operator_named(text: str, target: str | None) -> "Subject":
+    """For `verify NAME`. By default on the target that it was written for."""
+    from tilewright.contracts.errors import UsageError, unknown
+
+    project = this_project("Give --contract")
+    if (name := project.named(text)) is None:
+        if ".py" in text:
+            raise UsageError(f"{project.path} does not list {text}. Give --contract, or add it there.")
+        raise unknown(f"operator in {project.path} called", text, project.operators)
+    cells = project.cells([name], [target] if target else [])
+    cell = next((each for each in cells if each.target == each.home), cells[0])
+    if cell.subject is None:
+        raise UsageError(f"{name} has no kernel for {cell.target.name}. `tilewright forge --all` ports it.")
+    return cell.subject
+
+
+def verify_all(target: str | None, effort: str, as_json: bool) -> int:
+    from tilewright.evals.suites.cases import Settings
+    from tilewright.evals.suites.running import evaluate
+
+    project = this_project("Name a kernel file and its --contract")
+    with progress("verify") as say:
+        settings, jobs = Settings(effort, fresh=True, progress=say), options.jobs_from(None)
+        results = evaluate(project.path, [target] if target else [], settings=settings, jobs=jobs).results
+    show_json(_as_json(results)) if as_json else show_operators(results)
+    return _exit_code(results)
+
+
+def forge_all(names: Sequence[str], targets: Sequence[str], fresh: bool, how: dict[str, Any], as_json: bool) -> int:
+    from tilewright.evals.project import porting
+
+    project = this_project("Name a contract in place of --all")
+    with progress("forge") as say:
+        ported = porting.forge_all(project, names, targets, fresh=fresh, progress=say, **how)
+    if as_json:
+        show_json(_as_json(ported.results) | {"runs": ported.runs})
+        return _exit_code(ported.results)
+    show_operators(ported.results)
+    runs = [(name, each) for name, by_target in ported.runs.items() for each in by_target.values()]
+    for name, each in runs:
+        outcome = f"{os.path.relpath(each.kernel)}, by {each.author}" if each.kernel else each.stopped
+        show(f"{name} on {each.target}, run {each.run}: {outcome}")
+    if any(each.kernel is None for _, each in runs):
+        show("The same command goes on from there, with larger budgets if you give them.")
+    return _exit_code(ported.results)
+
+
+def _status(results: "Sequence[Result]") -> Any:
+    return next(status for outcome, status in _STATUSES.items() if any(each.outcome == outcome for each in results))
+
+
+def _exit_code(results: "Sequence[Result]") -> int:
+    from tilewright.verifier.verdict import EXIT_CODES
+
+    return EXIT_CODES[_status(results)]
+
+
+def _as_json(results: "Sequence[Result]") -> dict[str, Any]:
+    operators: dict[str, dict[Any, Any]] = {}
+    for each in results:
+        shown = {"evidence", "imported", "narrowed", "findings", "measures"}
+        operators.setdefault(each.name, {})[each.target] = {
+            "status": _STATUSES[each.outcome],
+            **each.model_dump(include={"detail", "kernel", "contract"}),
+            **(each.judged[0].model_dump(include=shown) if each.judged else {"evidence": "none"}),
+        }
+    return {"status": _status(results), "operators": operators}
+
+
+def show_operators(results: "Sequence[Result]") -> None:
+    """The team's own table, and under it why each kernel that is not accepted is not."""
+    from tilewright.evals.suites.cases import NOT_PORTED
+
+    def cell(result: "Result") -> str:
+        if result.outcome != "passed":
+            return NOT_PORTED if result.detail == NOT_PORTED else _STATUSES[result.outcome]
+        judged = result.judged[0]
+        return judged.evidence + " (imported)" * bool(judged.imported) + ", narrowed" * bool(judged.narrowed)
+
+    cells = {each.key: cell(each) for each in results}
+    names, targets = (list(dict.fromkeys(side)) for side in zip(*cells, strict=True))
+    show_table(["operator", *targets], [(name, *(cells.get((name, each)) for each in targets)) for name in names])
+    for each in (each for each in results if each.outcome != "passed" and each.detail != NOT_PORTED):
+        show(f"\n{each.name} on {each.target} is {each.detail}\n  tilewright verify {each.name} --target {each.target}")
