@@ -97,7 +97,7 @@ def _settled_text(path: Path, kind: str, advice: str, most_bytes: int) -> str:
 def _misfit(error: ValidationError, path: Path, kind: str, advice: str) -> UsageError:
     """A later format explains every other complaint, so it is named first."""
     for problem in error.errors():
-        if problem["loc"] == ("format",) and problem["type"] == "literal_error":
+        if problem["loc"] == ("format",) and type(problem["input"]) is int and "ctx" in problem:
             known = problem["ctx"]["expected"]
             return UsageError(f"{path} has format {problem['input']!r}, and this Tilewright reads {known}. Upgrade it.")
     first = error.errors()[0]

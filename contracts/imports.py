@@ -18,7 +18,7 @@ def readable_sources(kernel_file: Path) -> tuple[Path, ...]:
     kernel = Path(os.path.normpath(kernel_file.absolute()))
     found: dict[Path, None] = {}
     for spelling in dict.fromkeys([kernel, kernel.resolve()]):
-        packages = list(takewhile(lambda folder: _is_source(folder / "__init__.py"), spelling.parents))
+        packages = list(takewhile(_is_package, spelling.parents))
         roots = [spelling.parent, *(package.parent for package in packages[-1:])]
         pending = [*(package / "__init__.py" for package in packages), spelling]
         while pending and len(found) < MAX_FILES:
@@ -37,6 +37,11 @@ def source_hash(file: Path, source: str) -> str:
     helpers = (path.read_bytes() for path in sorted(readable_sources(file)) if path != file and path.is_file())
     plain = (data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n") for data in helpers)
     return hashlib.sha256(b"\0".join([source.encode(), *plain])).hexdigest()[:16]
+
+
+def _is_package(folder: Path) -> bool:
+    """Tilewright itself does not count, so that a library kernel has one hash, installed or in a checkout."""
+    return folder.name != "tilewright" and _is_source(folder / "__init__.py")
 
 
 def _is_source(file: Path) -> bool:

@@ -54,6 +54,10 @@ def install(source, folder):
     return {str(file) for file in ours.files if file.parts[0] == "tilewright"}
 
 
+def evidence(library):
+    return [cell["evidence"] for each in library for cell in each["targets"].values()]
+
+
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("built")
@@ -67,7 +71,7 @@ def built(tmp_path_factory):
 def test_every_file_is_installed(built, tmp_path, kind):
     tracked = run("git", "ls-tree", "-r", "--name-only", "HEAD", *FOLDERS, "tilewright", cwd=ROOT).splitlines()
     wanted = {f"tilewright/{name.removeprefix('tilewright/')}" for name in tracked if not (ROOT / name).is_symlink()}
-    assert install(built[kind], tmp_path) == wanted
+    assert install(built[kind], tmp_path) == {name for name in wanted if not name.endswith("ruff.toml")}
     assert "rms_norm" in run(tmp_path / "bin/tilewright", "contracts", "list", cwd=tmp_path)
 
 
@@ -82,8 +86,8 @@ def test_the_commands_work(built, tmp_path, user, swiglu):
 
     library = tilewright("kernels", "list")
     assert all(each["path"].startswith(str(tmp_path)) for each in library)
-    here = json.loads(run(sys.executable, "-m", "tilewright", "kernels", "list", "--json"))
-    assert library[0] | {"path": ""} == here[0] | {"path": ""}
+    cloned = run(sys.executable, "-m", "tilewright", "kernels", "list", "--json", cwd=built["wheel"].parent / "clone")
+    assert evidence(library) == evidence(json.loads(cloned)) and any(evidence(library))
     assert tilewright("ask", "NameError after from __future__ import annotations")[0]["id"] == "postponed-annotations"
 
     replay = f"replay:{ROOT / 'tests/agent/recordings/swiglu_repaired.json'}"

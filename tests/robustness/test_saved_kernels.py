@@ -93,6 +93,15 @@ def test_line_ends_do_not_change_the_hash(tmp_path):
     assert len(hashes) == 1
 
 
+def test_a_library_kernel_has_the_same_hash_once_it_is_installed(tmp_path):
+    for root in ("checkout", "tilewright"):
+        (tmp_path / root / "kernels").mkdir(parents=True)
+        (tmp_path / root / "kernels/__init__.py").touch()
+        (tmp_path / root / "kernels/k.py").write_text(KERNEL)
+    (tmp_path / "tilewright/__init__.py").touch()
+    assert KernelFile(tmp_path / "checkout/kernels/k.py").hash == KernelFile(tmp_path / "tilewright/kernels/k.py").hash
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [(None, "no kernel file"), (b" \r\n", "empty"), (b"#" * (2 << 20), "larger"), (KERNEL.encode("utf-16"), "UTF-8")],
