@@ -6,10 +6,12 @@ from pathlib import Path
 
 from tilewright.agent.keys import without_keys
 from tilewright.contracts.errors import UsageError
+from tilewright.contracts.imports import readable_sources
 from tilewright.contracts.targets import TARGETS, Target, load_target
 from tilewright.kernels.export import own_part, read_kernel
 
 MOST_BYTES = 200_000
+_DEFINED = re.compile(r"^(?:def|class) (\w+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,20 @@ def split(address: Path) -> tuple[Path, str | None]:
 def read_start(file: Path, function: str | None, written_for: str | None) -> Start:
     if not file.is_file() or not 0 < file.stat().st_size <= MOST_BYTES:
         raise UsageError(f"Cannot start from {file}. Give a Python file of 1 to {MOST_BYTES:,} bytes.")
-    text = without_keys(read_kernel(file))
+    text = without_keys(_with_its_modules(file) if function else read_kernel(file))
     return Start(text, function, load_target(written_for) if written_for else _by_dialect(text))
+
+
+def _with_its_modules(file: Path) -> str:
+    """A wrapper's kernels are often in other modules. Those follow that define a name which is used, while they fit."""
+    text = read_kernel(file)
+    rest = {path: read_kernel(path) for path in sorted(readable_sources(file)) if path.resolve() != file.resolve()}
+    while True:
+        used = set(re.findall(r"\w+", text))
+        wanted = (path for path, source in rest.items() if used & set(_DEFINED.findall(source)))
+        if (path := next((each for each in wanted if len(text) + len(rest[each]) < MOST_BYTES - 200), None)) is None:
+            return text
+        text += f"\n\n# ---- {path.parent.name}/{path.name}, which it imports ----\n{rest.pop(path)}"
 
 
 def _by_dialect(text: str) -> Target:

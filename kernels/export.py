@@ -20,6 +20,7 @@ from tilewright.kernels import library
 from tilewright.kernels.interface import contract_data, function_text, literal, target_data, wiring_data
 from tilewright.kernels.renaming import bound_names, free_name, used_names
 from tilewright.verifier.candidate import without_header
+from tilewright.verifier.entry import require_build
 from tilewright.verifier.postponed import without_postponing
 
 # One row of `SCHEDULES`: the shapes that it serves, and build's arguments for them.
@@ -114,6 +115,7 @@ def is_exported(path: Path) -> bool:
 
 
 def read_kernel(path: Path) -> str:
+    require_build(path)
     try:
         with tokenize.open(path) as stream:
             return stream.read()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.domain import parse_workloads
@@ -11,6 +12,7 @@ from tilewright.evals.suites.cases import Case, Kernel, Settings
 from tilewright.evals.suites.loading import load_suite
 from tilewright.evals.suites.report import load_baseline
 from tilewright.evals.suites.running import run_case
+from tilewright.verifier.entry import split_address
 from tilewright.verifier.verdict import Evidence
 
 __all__ = ["assert_accepted", "assert_passes", "cases"]
@@ -41,10 +43,13 @@ def assert_accepted(
     *,
     shapes: Sequence[str] = (),
     require: Evidence | None = None,
+    **options: Any,
 ) -> None:
-    """Fails unless the verifier accepts the kernel file. An inconclusive verdict fails too."""
+    """Fails unless the verifier accepts the kernel file, or FILE.py:function. An inconclusive verdict fails too.
+
+    `options` are `verify`'s `bind`, `domain`, `views` and `empty`.
+    """
     __tracebackhide__ = True
-    path, operator = Path(file).resolve(), load_contract(contract)
-    assert_passes(
-        Kernel(path.stem, operator, load_target(target), parse_workloads(shapes, operator), require, path=path)
-    )
+    (path, function), operator = split_address(file), load_contract(contract)
+    where = operator, load_target(target), parse_workloads(shapes, operator), require
+    assert_passes(Kernel(function or path.stem, *where, path=path.resolve(), function=function, options=options))

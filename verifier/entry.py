@@ -27,6 +27,15 @@ def split_address(address: str | Path) -> tuple[Path, str | None]:
     return Path(parts[1]), parts[2]
 
 
+def require_build(address: str | Path) -> None:
+    """For what tunes a kernel file or writes one out."""
+    if split_address(address)[1]:
+        raise UsageError(
+            f"This needs a kernel file that defines `build`, and {address} is existing code. `verify` judges and "
+            "times it, and `forge --from` rewrites it as such a file."
+        )
+
+
 class Entry(BaseModel, frozen=True):
     function: str
     # A Python expression over the contract's names, for each parameter or output that is not bound as usual.

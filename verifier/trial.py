@@ -52,7 +52,7 @@ class Trial:
             raise TooMuchWork
 
     def sample(self, count: int) -> float:
-        """Picks windows and the blocks that they depend on, if it can. Gives the largest share of a launch that runs."""
+        """Picks windows and the blocks that they need, if it can. Gives the largest share of a launch that runs."""
         contract, case, traced = self.contract, self.case, self.program.function
         footprints = Footprints(traced, known_sizes(self.program.symbols(contract, case)))
         if not footprints.in_sequence:

@@ -10,6 +10,7 @@ from tilewright.contracts.files import write_atomically
 from tilewright.kernels.export import is_exported
 from tilewright.kernels.library import entries
 from tilewright.verifier import store
+from tilewright.verifier.entry import split_address
 
 MOST_SOURCE_CHARACTERS = 200_000
 
@@ -59,6 +60,9 @@ class Project:
             raise UsageError("Give the kernel either as `source` or as `path`.")
         if path is None:
             return _draft(source or "")
+        file, function = split_address(path)
+        if function:
+            return Path(f"{self.file(str(file))}:{function}")
         ours = [*(entry.path for entry in entries()), *_drafts().glob("*/kernel.py")]
         return next((each for each in ours if str(each) == path), None) or self.file(path)
 

@@ -58,6 +58,8 @@ class Fault(Reply):
     severity: str
     message: str
     line: int | None
+    file: str | None = None
+    """Set where the line is in another module than the kernel file."""
     code_at_line: str | None
     counterexample: str | None
     """The smallest case that shows it. `verify_kernel` replays it as `case`."""

@@ -128,14 +128,18 @@ class Tools:
         case: Annotated[
             str | None, Field(description="A counterexample to replay. It can refuse, never accept.")
         ] = None,
+        bind: Annotated[str | None, Field(description="For FILE.py:function, its parameters: w=b.T,block=64")] = None,
+        domain: Annotated[str | None, Field(description="What the user says it is for: N%8==0,dtype=float16")] = None,
         wait_seconds: Wait = WAIT_SECONDS,
     ) -> JobReply[replies.Judged]:
         """Judges a kernel against a contract: traces it in a sandbox, compiles it and simulates it. Needs no GPU.
 
+        `path` may be FILE.py:function, for a `@tilelang.jit` kernel or a Python wrapper as it stands.
         A refusal gives the line, the smallest counterexample and the cards that explain the fault.
         """
         kernel = str(self._project.kernel(source, path))
-        job = self._start("verify", contract, target, kernel=kernel, effort=effort, shapes=shapes or [], case=case)
+        how = {"effort": effort, "shapes": shapes or [], "case": case, "bind": bind, "domain": domain}
+        job = self._start("verify", contract, target, kernel=kernel, **how)
         return await _reply(job, context, wait_seconds)
 
     async def generated_source(

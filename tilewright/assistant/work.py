@@ -44,12 +44,12 @@ def new_contract(say: Say, **arguments: Any) -> replies.NewContract:
 
 
 def verify(
-    say: Say, kernel: str, contract: str, target: str, effort: str, shapes: list[str], case: str | None
+    say: Say, kernel: str, contract: str, target: str, effort: str, shapes: list[str], case: str | None, **given: Any
 ) -> replies.Judged:
     sandbox.start()
     operator = load_contract(contract)
     how: dict[str, Any] = {"workloads": parse_workloads(shapes, operator), "case": case and parse_case(case, operator)}
-    verdict = pipeline.verify(kernel, operator, target, effort=effort, progress=say, **how)
+    verdict = pipeline.verify(kernel, operator, target, effort=effort, progress=say, **how, **given)
     judged = _judged(verdict)
     if verdict.status == "rejected":
         _refusals[verdict.kernel_hash, operator.hash, target] = judged
@@ -126,12 +126,13 @@ def _judged(verdict: Verdict) -> replies.Judged:
 
 def _fault(finding: Finding, kernel: str) -> replies.Fault:
     # Not through linecache, which would keep every kernel that was ever judged.
-    lines = read_kernel(Path(kernel)).split("\n")[finding.line - 1 :] if finding.line else []
+    lines = read_kernel(Path(finding.file or kernel)).split("\n")[finding.line - 1 :] if finding.line else []
     return replies.Fault(
         code=finding.code,
         severity=finding.severity,
         message=shortened(finding.message, _MESSAGE_CHARACTERS),
         line=finding.line,
+        file=finding.file,
         code_at_line=shortened(lines[0], 200) if lines else None,
         counterexample=str(finding.counterexample) if finding.counterexample else None,
     )

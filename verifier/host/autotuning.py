@@ -9,6 +9,10 @@ from tilelang.autotuner import tuner
 _MOST_TRIES = 16
 
 
+class NoSuchConfiguration(Exception):
+    pass
+
+
 class _Untimed(tuner.AutotuneResult):
     """Lowers for `libcode` only if that is read."""
 
@@ -32,7 +36,7 @@ def first_configuration(autotuner: Any, wanted: Mapping[str, Any], chosen: Calla
         return _Untimed(func=kernel.prim_func, kernel=kernel)
     tried = [each for each in configs if all(each.get(key, value) == value for key, value in wanted.items())]
     if not (tried := tried[:_MOST_TRIES]):
-        raise LookupError(f"None of the autotuner's {len(configs)} configurations has {wanted}.")
+        raise NoSuchConfiguration(f"No configuration of the autotuner's has {wanted}. The first is {configs[0]}.")
     for config in tried:
         settings = {key: value for key, value in config.items() if key != "pass_configs"}
         try:

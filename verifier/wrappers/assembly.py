@@ -120,8 +120,7 @@ class Assembly:
     def _moved(self, view: View) -> View:
         if view.memory not in self._numbers:
             self._numbers[view.memory] = len(self.memories)
-            # So that it can be seen as any type.
-            self.memories.append(-(-self._sizes[view.memory] // 8) * 8)
+            self.memories.append(self._sizes[view.memory])
         return view.model_copy(update={"memory": self._numbers[view.memory]})
 
 

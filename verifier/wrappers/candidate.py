@@ -24,6 +24,10 @@ from tilewright.verifier.wrappers.steps import Kernel, Trace
 
 _JOB = "tilewright.verifier.wrappers.tracing.job:trace"
 _REFUSALS = ("AssertionError", "ValueError", "TypeError", "NotImplementedError", "RuntimeError", "KeyError")
+_OUT_OF_REACH = {
+    "ModuleNotFoundError": "Install it beside Tilewright, or give each folder of the package an __init__.py.",
+    "PermissionError": "Data files, other processes and modules imported under a computed name stay closed.",
+}
 _MOST_NOTES = 5
 
 
@@ -83,8 +87,9 @@ class Wrapper(Candidate):
             return Fault("unsupported", shortened(str(reply["gap"])), place)
         kind, calls = str(reply.get("raised")), reply.get("calls")
         message = shortened(f"{kind}: {reply.get('text')}".removesuffix(": ").rstrip(".")) + "."
-        if kind == "ModuleNotFoundError":
-            return Fault("not-shown", f"{message} Install it beside Tilewright, since the wrapper imports it.", place)
+        if kind in _OUT_OF_REACH:
+            reach = "The sandbox holds installed libraries, and the modules that this package's imports lead to."
+            return Fault("not-shown", f"{message} {reach} {_OUT_OF_REACH[kind]}", place)
         if calls and isinstance(calls, list):
             message += f" It was called as {shortened(' and then '.join(map(str, calls)), 300)}."
             if kind in _REFUSALS and not shape.layout and all(shape.dims.values()):

@@ -54,7 +54,7 @@ def _check_fall_back(program: Wrapped, contract: Contract) -> None:
         target = step.target
         if isinstance(step, Copy) and step.source.memory in computed:
             computed.add(target.memory)
-        elif target.elements * target.item + 8 > program.memories[target.memory]:
+        elif target.elements * target.item == program.memories[target.memory]:
             computed.discard(target.memory)
         last[target.memory] = step.place
     for operand in contract.results:

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from tilewright.verifier.host.autotuning import NoSuchConfiguration
 from tilewright.verifier.host.npu import npu_present
 from tilewright.verifier.host.queries import Finished, tilelang_answers, torch_answers
 from tilewright.verifier.jobs import load_file, prepare_import
@@ -32,7 +33,7 @@ def trace(payload: Data) -> Data:
             reply = _twice(operations, function, payload, calls)
     except MemoryError:
         raise
-    except Unbound as error:
+    except (Unbound, NoSuchConfiguration) as error:
         reply = {"usage": str(error)}
     except BaseException as error:
         place = recording.place_in(reversed(list(traceback.walk_tb(error.__traceback__))))
@@ -120,6 +121,8 @@ def _twice(operations: Operations, function: Any, payload: Data, calls: list[Cal
         sizes = [each.storage.nbytes() for each in recording.memories]
         traces.append({"steps": recording.steps, "outputs": views, "memories": sizes})
     _refuse_state(recording, *traces)
+    if recording.kernels and (strangers := payload["schedule"].keys() - recording.tuned):
+        raise Unbound(f"--schedule picks an autotuner's configuration, and none has `{min(strangers)}`. Use --bind.")
     said = {"notes": list(recording.notes), "calls": calling.calls, "mentioned": sorted(calling.mentioned)}
     return {"trace": traces[0] | said | {"kernels": recording.kernels, "place": recording.home}}
 

@@ -51,6 +51,7 @@ def compiler_patches(operations: Operations, target: Any, schedule: Mapping[str,
         self.adapter = self.torch_function = Recorded(operations, func, out_idx, self.pass_configs)
 
     def chosen(config: Any, count: int, kernel: Any) -> None:
+        recording.tuned |= set(config)
         if count > 1:
             note = f"The autotuner has {count} configurations, and only {config} was verified. "
             recording.notes[note + "--schedule picks another."] = None
@@ -65,7 +66,7 @@ def compiler_patches(operations: Operations, target: Any, schedule: Mapping[str,
 
 
 class _Deferred(JITFunc):
-    """TileLang rewrites each jit function as it is defined, which is most of the time that a package takes to import."""
+    """A jit function that is rewritten when it is first used. Doing that for all is most of a package's import."""
 
     def __init__(self, function: Any, eager_jit: bool) -> None:
         self.orig_func = function

@@ -65,7 +65,7 @@ class Operations(TorchDispatchMode):
                 return func(*args, **kwargs)
         if name in _READS:
             self.refuse_read()
-        self.recording.stop(
+        return self.recording.stop(
             f"`{self.called or name}` computes in PyTorch ({func.name()}), and only kernels are verified. "
             "A wrapper may allocate, fill, cast, copy and view."
         )

@@ -1,6 +1,7 @@
 """Makes every tensor on the target's device a fake one, which still says that it is on the device."""
 
 import sys
+from functools import partial
 from typing import Any
 
 import torch
@@ -67,9 +68,7 @@ class Placement(TorchFunctionMode):
             return None
         if defined := OPDEFS.get(operator.name()):
             return defined._init_fn
-        keys = (torch._C.DispatchKey.CUDA, torch._C.DispatchKey.CompositeExplicitAutograd)
-        key = next(filter(operator.has_kernel_for_dispatch_key, keys), torch._C.DispatchKey.CompositeImplicitAutograd)
-        return lambda *args, **kwargs: operator._op_dk(key, *args, **kwargs)
+        return partial(operator.redispatch, torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA))
 
 
 def _asked_by_torch() -> bool:

@@ -38,6 +38,8 @@ class Recording:
         # The first reason why nothing can be shown. It outlasts its exception.
         self.gap: Data | None = None
         self.notes: dict[str, None] = {}
+        # The parameters that an autotuner chose.
+        self.tuned: set[str] = set()
         self.kernels: list[Data] = []
         self._known: dict[int, Memory] = {}
         # 0 is the import.
