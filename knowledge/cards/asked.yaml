@@ -1206,3 +1206,17 @@ case-recurrence-chain:
 case-selection:
 - My MoE router repeats an argmax K times and is slow with 512 experts
 - How do I make a radix select top-k fast for long rows?
+case-attention-balance:
+- "My persistent causal attention is fast on some batch sizes and 15% behind cuDNN on others"
+- "How should I assign triangular work to a fixed number of blocks without an atomic counter?"
+- "Can I fold the softmax scale into one FMA without exp2 overflowing on huge logits?"
+case-epilogue-scales:
+- "My per-channel scaled fp8 matmul spills registers and loses time between tiles"
+- "Should a kernel that dequantises weights in registers use a wider tile of tokens or of features?"
+case-integer-modulo:
+- "How can I make an int64 remainder by a runtime divisor cheaper on the GPU?"
+- "My n-gram hash kernel moves almost no data but is still slower than a copy"
+case-lowering-time:
+- "LowerTileOp or LayoutInference takes ten seconds on my warp specialised attention kernel"
+- "Why does copying an accumulator into one stage of a shared buffer not use stmatrix?"
+- "Is it safe to reduce the Z3 resource limit to compile faster?"
