@@ -51,6 +51,8 @@ def cluster(tmp_path_factory):
         # The first keeps Ray to loopback, and from looking for the route to a public address.
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        # Ray's workers would otherwise starve beside other tests.
+        patch.setenv("RAY_worker_niceness", "0")
         patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
         patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         utilities = pytest.importorskip("ray.cluster_utils")

@@ -177,7 +177,7 @@ def _one_of(resource: str) -> dict[str, Any]:
 
 
 def _submit(function: Any, arguments: Sequence[Any], nodes: Sequence[str], num_cpus: int, **needs: Any) -> Any:
-    """Ray's own retries are off, since for want of memory it would retry for ever. Workers stay warm, on GPUs too."""
+    """Ray's own retries are off, since for want of memory it would retry for ever. Workers are reused, on GPUs too."""
     where = {"ray.io/node-id": f"in({','.join(nodes)})"}
     task = ray.remote(max_retries=0, max_calls=0, label_selector=where, num_cpus=num_cpus, **needs)(function)
     return task.remote(*arguments)

@@ -4,14 +4,15 @@ import multiprocessing
 import os
 import signal
 import threading
-from concurrent.futures import CancelledError, ProcessPoolExecutor
+from concurrent.futures import CancelledError, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 
 from tilewright.verifier import sandbox
 from tilewright.verifier.workers.base import Pool, Value, WorkerLost
-from tilewright.verifier.workers.parcel import pack, unpack
+from tilewright.verifier.workers.parcel import Parcel, pack, unpack
 
 
 class Processes(Pool):
@@ -28,20 +29,22 @@ class Processes(Pool):
     def attempt(self, work: partial[Value]) -> Value:
         parcel = pack(work, with_files=False)
         with self._free:
-            try:
-                with self._lock:
-                    if self.closed.is_set():
-                        raise CancelledError
-                    future = (worker := self._idle.pop() if self._idle else self._new()).submit(parcel.perform)
-                if not isinstance(future.exception(), BrokenProcessPool):
-                    self._idle.append(worker)
-                return unpack(future.result())
-            except BrokenProcessPool:
-                raise WorkerLost("the process was killed, or crashed") from None
+            worker, future = self._submit(parcel)
+            if isinstance(future.exception(), BrokenProcessPool):
+                raise WorkerLost("the process was killed, or crashed")
+            self._idle.append(worker)
+            return unpack(future.result())
 
-    def _new(self) -> ProcessPoolExecutor:
-        self._all.append(ProcessPoolExecutor(1, self._context, _settle, (self._theirs, self.size)))
-        return self._all[-1]
+    def _submit(self, parcel: Parcel) -> tuple[ProcessPoolExecutor, Future[bytes]]:
+        with self._lock:
+            if self.closed.is_set():
+                raise CancelledError
+            while self._idle:
+                # One that died while it was idle costs this call no try.
+                with suppress(BrokenProcessPool):
+                    return (worker := self._idle.pop()), worker.submit(parcel.perform)
+            self._all.append(worker := ProcessPoolExecutor(1, self._context, _settle, (self._theirs, self.size)))
+            return worker, worker.submit(parcel.perform)
 
     def close(self) -> None:
         with self._lock, self._theirs:
