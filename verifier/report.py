@@ -15,7 +15,9 @@ _ALSO = {"views": "as strided and offset views", "empty": "0"}
 
 def as_text(verdict: Verdict) -> str:
     subject = f"{verdict.address} as {verdict.contract.name} on {verdict.target}"
-    head = f"{verdict.status}: {subject}, evidence {verdict.evidence}" + " (imported)" * bool(verdict.imported)
+    head = f"{verdict.status}: {subject}, evidence {verdict.evidence}" + " (imported)" * bool(
+        verdict.imported and verdict.stages["run"] == "passed"
+    )
     parts = [head, *(_finding(finding, verdict.kernel) for finding in verdict.findings)]
     parts.append("\n".join(coverage_lines(verdict)))
     return "\n\n".join(

@@ -4,17 +4,20 @@ import ast
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from tilewright.contracts.imports import MAX_PARSED_BYTES, readable_sources
+from tilewright.contracts.imports import MAX_PARSED_BYTES
 
 Definition = ast.FunctionDef | ast.ClassDef
 _NOT_SOURCE = re.compile(
     r"[._].*|tests?|testing|benchmarks?|build|dist|docs?|node_modules|site-packages|3rdparty|ports"
 )
 _NOT_OPERATORS = re.compile(r"_.*|main|(test|bench|benchmark|run|check|ref)(_.*)?|.*_(test|main)")
+_FOREIGN = {"torch", "tilelang", "triton", "numpy", "math"}
 _MAKING_INPUTS = {"randn", "rand", "randint"}
 
 
@@ -27,30 +30,36 @@ class Found:
 
 
 class Code:
-    def __init__(self) -> None:
+    def __init__(self, files: Iterable[Path]) -> None:
         self._modules: dict[Path, dict[str, Definition]] = {}
-        self._aliases: dict[Path, dict[str, str]] = {}
-
-    def definitions(self, file: Path) -> dict[str, Definition]:
-        if file not in self._modules:
-            try:
-                with file.open("rb") as stream, warnings.catch_warnings(action="ignore"):
-                    tree = ast.parse(stream.read(MAX_PARSED_BYTES))
-            except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
-                tree = ast.parse("")
+        # For each file: the names that it imports, each with the words of its dotted path.
+        self._imports: dict[Path, dict[str, list[str]]] = {}
+        self._homes: dict[str, list[Path]] = defaultdict(list)
+        for file in files:
+            tree = _parsed(file)
             self._modules[file] = {each.name: each for each in tree.body if isinstance(each, Definition)}
-            imported = (name for each in ast.walk(tree) if isinstance(each, ast.ImportFrom) for name in each.names)
-            self._aliases[file] = {each.asname: each.name for each in imported if each.asname}
-        return self._modules[file]
+            self._imports[file] = {
+                name.asname or name.name.partition(".")[0]: f"{getattr(each, 'module', None) or ''}.{name.name}".split(
+                    "."
+                )
+                for each in ast.walk(tree)
+                if isinstance(each, ast.Import | ast.ImportFrom)
+                for name in each.names
+            }
+            for name in self._modules[file]:
+                self._homes[name].append(file)
 
     def _named(self, file: Path, node: Definition) -> Iterator[tuple[str, Path, Definition]]:
-        """The definitions whose names it uses: the file's own, or else those of the files that it imports."""
-        names = (getattr(each, "id", None) or getattr(each, "attr", None) for each in ast.walk(node))
-        files = [file, *readable_sources(file)]
-        for name in dict.fromkeys(filter(None, names)):
-            real = self._aliases[file].get(name, name)
-            if home := next((each for each in files if self.definitions(each).get(real, node) is not node), None):
-                yield name, home, self.definitions(home)[real]
+        """The definitions that it names: the file's own, or those whose path is most like the import's."""
+        used = (ast.unparse(each).split(".") for each in ast.walk(node) if isinstance(each, ast.Name | ast.Attribute))
+        for first, *rest in dict.fromkeys(map(tuple, used)):
+            if not rest and self._modules[file].get(first, node) is not node:
+                yield first, file, self._modules[file][first]
+            elif first in self._imports[file]:
+                *path, name = *self._imports[file][first], *rest
+                homes = [each for each in self._homes.get(name, ()) if next(filter(None, path), "") not in _FOREIGN]
+                if home := max(homes, key=partial(_likeness, file, path), default=None):
+                    yield rest[-1] if rest else first, home, self._modules[home][name]
 
     def _kernels_under(self, file: Path, node: Definition, seen: set[Definition]) -> list[tuple[Definition, Path]]:
         seen.add(node)
@@ -60,17 +69,17 @@ class Code:
         return [kernel for home, each in others for kernel in self._kernels_under(home, each, seen)]
 
     def found(self, file: Path, name: str) -> Found | None:
-        if not isinstance(node := self.definitions(file).get(name), ast.FunctionDef):
+        if not isinstance(node := self._modules.get(file, {}).get(name), ast.FunctionDef):
             return None
         called = {name: each for name, _, each in self._named(file, node) if _is_kernel(each)}
         called |= {name: node} if _is_kernel(node) else {}
         return Found(file, node, {name: inner for name, each in called.items() if (inner := _with_tensors(each))})
 
-    def operators(self, folder: Path) -> list[Found]:
+    def operators(self) -> list[Found]:
         """Public functions that launch a kernel on what they are given, and then the kernels that none of them uses."""
         wrappers, kernels, used = list[tuple[Path, str]](), dict[Definition, Path](), set[Definition]()
-        for file in _sources(folder):
-            for name, node in self.definitions(file).items():
+        for file, definitions in self._modules.items():
+            for name, node in definitions.items():
                 if not isinstance(node, ast.FunctionDef) or _NOT_OPERATORS.fullmatch(name):
                     continue
                 if _is_kernel(node):
@@ -82,7 +91,19 @@ class Code:
         return [found for each in (*wrappers, *bare) if (found := self.found(*each))]
 
 
-def _sources(folder: Path) -> Iterator[Path]:
+def _parsed(file: Path) -> ast.Module:
+    try:
+        with file.open("rb") as stream, warnings.catch_warnings(action="ignore"):
+            return ast.parse(stream.read(MAX_PARSED_BYTES))
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.parse("")
+
+
+def _likeness(importer: Path, path: list[str], home: Path) -> tuple[int, int]:
+    return len({*path} & {*home.with_suffix("").parts}), len(os.path.commonpath([importer, home]))
+
+
+def sources_under(folder: Path) -> Iterator[Path]:
     for place, folders, names in os.walk(folder):
         kept = (each for each in folders if not Path(place, each, "pyvenv.cfg").exists())
         folders[:] = sorted(each for each in kept if not _NOT_SOURCE.fullmatch(each))

@@ -30,7 +30,7 @@ def contract_like(
         how["workloads"] = how.get("workloads") or listed.shapes
     file = KernelFile(kernel, bind)
     function = file.entry.function if file.entry else "build"
-    if found := Code().found(file.path, function):
+    if found := Code(file.sources).found(file.path, function):
         inputs = inputs or signature_of(found).inputs
         bound = parse_binding(bind)
         named = {node.id for each in bound.values() for node in ast.walk(ast.parse(each)) if isinstance(node, ast.Name)}

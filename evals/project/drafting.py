@@ -13,7 +13,7 @@ from tilewright.contracts.errors import UsageError
 from tilewright.contracts.files import write_atomically
 from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import load_target
-from tilewright.evals.project.code import Code, Found
+from tilewright.evals.project.code import Code, Found, sources_under
 from tilewright.evals.project.file import FILE, Operator, Project, read_document
 from tilewright.evals.project.signatures import Signature, signature_of
 
@@ -35,7 +35,7 @@ def init(folder: Path, targets: Sequence[str] = ()) -> Drafted:
     document: Any = read_document(path) if path.exists() else tomlkit.document()
     listed = Project(path).operators if path.exists() else {}
     entries, added = {each.entry for each in listed.values()}, dict[str, Operator]()
-    for found in Code().operators(folder):
+    for found in Code(sources_under(folder)).operators():
         file, name = found.file.relative_to(folder), found.function.name
         entry = file.as_posix() if name == "build" else f"{file.as_posix()}:{name}"
         if entry not in entries:

@@ -21,6 +21,7 @@ from tilewright.evals.suites.cases import Kernel, Settings
 from tilewright.evals.suites.loading import case_of
 from tilewright.evals.suites.report import Result
 from tilewright.evals.suites.running import run_case
+from tilewright.kernels import library
 from tilewright.verifier import store
 from tilewright.verifier.candidate import KernelFile
 from tilewright.verifier.entry import split_address
@@ -82,7 +83,7 @@ def _forge(project: Project, cell: Cell, fresh: bool, say: Callable[[str], None]
         "allow_narrowing": _narrowing(cell),
         "workloads": parse_workloads(cell.operator.shapes, cell.contract),
     }
-    if "model" not in options and cell.contract.origin == "catalogue":
+    if "model" not in options and cell.contract.address in library.serving(cell.target):
         own |= {"start": None, "start_target": None}
     fixed = sorted((name, value) for name, value in (options | own).items() if name not in changeable)
     facts = cell.target.name, cell.contract.hash, KernelFile(cell.entry).hash, fixed

@@ -108,7 +108,7 @@ def _shape_of(node: ast.expr) -> str:
 
 def _axes(sizes: ast.Tuple | ast.List, unnamed: str = "") -> Axes:
     texts = [re.sub(r"\w+\.ceildiv", "ceildiv", ast.unparse(each)).replace(" ", "") for each in sizes.elts]
-    texts = [f"{unnamed}{axis}" if text == "_" else text for axis, text in enumerate(texts)]
+    texts = [f"{unnamed}{axis}" if text == "_" else text.rstrip("_") for axis, text in enumerate(texts)]
     if not all(re.fullmatch(r"(?!\*)[\w*+/(),-]+", text) for text in texts):
         return ()
     return tuple(text.upper().replace("CEILDIV", "ceildiv") for text in texts)

@@ -5,6 +5,7 @@ from a rounding's worth to their whole size, and the elements that the contract 
 """
 
 import math
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,11 +43,18 @@ class Terms(BaseModel, frozen=True):
 
 
 _KNOWN: dict[str, Terms] = {}
+# The cases of a suite ask from several threads, about the same contracts.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def terms_of(contract: Contract, probed: bool = False) -> Terms:
     if contract.origin == "catalogue" and not probed:
         return Terms(name=contract.name, hash=contract.hash)
+    with _ONE_AT_A_TIME:
+        return _probed_terms(contract)
+
+
+def _probed_terms(contract: Contract) -> Terms:
     if contract.hash not in _KNOWN:
         domain = Domain(contract)
         ranges = domain.describe()
@@ -85,8 +93,12 @@ def _probed(contract: Contract, case: Case) -> Iterator[tuple[str, Probed]]:
         for top in _PROBES:
             moved = want + size * (top - _HALVINGS * spread).exp2()
             moved = moved if right[place].is_floating_point() else moved.round().to(right[place].dtype)
-            miss = judge(contract, case, inputs, [*right[:place], moved, *right[place + 1 :]])
-            refused += miss.wrong if miss else 0
+            try:
+                miss = judge(contract, case, inputs, [*right[:place], moved, *right[place + 1 :]])
+                refused += miss.wrong if miss else 0
+            except (IndexError, RuntimeError, AssertionError):
+                # A user's judge may trip over an index that is out of range, and has then not passed it.
+                refused += want.numel()
         sample = want.flatten()[:: -(-want.numel() // _SAMPLES)].tolist()
         yield f"result {place} at {case}", Probed(refused=refused, sample=[float(f"{each:.9g}") for each in sample])
 

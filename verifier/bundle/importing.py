@@ -71,8 +71,8 @@ def _as_found_here(subject: Subject, made_in: str) -> Subject:
 def _keep(results: Results, kernel: Packed, subject: Subject) -> None:
     if (ran := results.runs.get(kernel.name)) is None:
         raise UsageError("The run was cut short before it came to this kernel. Run the bundle again.")
-    if ran.reply.unavailable:
-        raise UsageError(f"It was not run: {ran.reply.unavailable}.")
+    if ran.unjudged:
+        raise UsageError(f"It was not judged there: {ran.unjudged.rstrip('.')}.")
     trouble = backend_for(load_target(subject.target)).toolchain_trouble
     for error in filter(trouble.search, ran.compile_errors.values()):
         raise UsageError(f"It was not run, since that machine's compiler is at fault: {error}")

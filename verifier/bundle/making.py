@@ -162,7 +162,7 @@ def _check_contracts(folder: Path) -> None:
     done = subprocess.run([sys.executable, folder / "run.py", "--step", "load"], capture_output=True, text=True)
     if done.returncode:
         why = shortened(done.stderr.strip().rpartition("\n")[2], 400)
-        raise UsageError(f"A contract does not load from inside the bundle, with only the files that it imports. {why}")
+        raise UsageError(f"A contract does not work from inside the bundle, with only the files that it imports. {why}")
 
 
 def _readme(kernels: Sequence[Packed]) -> str:

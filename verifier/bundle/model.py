@@ -46,6 +46,12 @@ class Ran(BaseModel, frozen=True):
     # By task: the text of each table that msprof wrote, by its path.
     msprof: dict[int, dict[str, str]] = {}
 
+    @property
+    def unjudged(self) -> str | None:
+        """Why it says nothing about the kernel, if so: as when there was no device, or the reference failed."""
+        failures = (each for outcome in self.reply.outcomes for each in outcome.failures.values())
+        return self.reply.unavailable or next((each.message for each in failures if each.code == "not-shown"), None)
+
 
 class Results(BaseModel, frozen=True):
     format: Literal[1] = 1

@@ -95,9 +95,10 @@ class _Bundle:
                 write_atomically(out, sealed(Results.model_validate(facts | {"runs": runs})))
                 print(f"{kernel.name}: {_summary(kernel, ran)}", flush=True)
         print(f"Take {out} back, and give it to `tilewright bundle --import`.")
-        if any(each.compile_errors or any(one.failures for one in each.reply.outcomes) for each in runs.values()):
+        judged = [each for each in runs.values() if not each.unjudged]
+        if any(each.compile_errors or any(one.failures for one in each.reply.outcomes) for each in judged):
             return 1
-        return 3 if any(each.reply.unavailable for each in runs.values()) else 0
+        return 3 if len(judged) < len(runs) else 0
 
     def _check(self, out: Path) -> None:
         for name, expected in self.manifest.files.items():
@@ -192,10 +193,19 @@ class _Bundle:
 
     def step_load(self) -> None:
         """Run where the bundle is made, to see that its contracts have all that they need inside it."""
+        from tilewright.contracts.inputs import make_inputs
+        from tilewright.contracts.judging import exact
+        from tilewright.contracts.windows import window_around
         from tilewright.verifier.device import job
 
         for kernel in self.kernels.values():
             contract = job.contract_of(self._payload(kernel))
+            case = kernel.tasks[0].case
+            window, pairs = (
+                window_around(contract, case, {}),
+                zip(make_inputs(contract, case), contract.inputs, strict=True),
+            )
+            contract.call(contract.reference, case, *(exact(lazy.for_reference(each, window)) for lazy, each in pairs))
             if outside := [file for file in contract.files if not file.is_relative_to(self.folder.resolve())]:
                 sys.exit(
                     f"It names {outside[0]} by an absolute path. Move that near the contract, and name it from there."
@@ -255,8 +265,8 @@ def _other_chip(kernel: Packed) -> str | None:
 
 
 def _summary(kernel: Packed, ran: Ran) -> str:
-    if ran.reply.unavailable or ran.compile_errors:
-        return f"not run: {ran.reply.unavailable or shortened(*ran.compile_errors.values(), 300)}"
+    if ran.unjudged or ran.compile_errors:
+        return f"not judged: {ran.unjudged or shortened(*ran.compile_errors.values(), 300)}"
     pairs = list(zip(kernel.tasks, ran.reply.outcomes, strict=False))
     for task, outcome in (pair for pair in pairs if pair[1].failures):
         return f"FAILED at {task.case}: {outcome.failures[0].message}"

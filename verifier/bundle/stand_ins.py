@@ -31,8 +31,10 @@ class AfterValidator(BeforeValidator):
 
 
 class Field:
-    def __init__(self, default: Any = ..., *, exclude: bool = False, **checks: Any) -> None:
-        self.default, self.exclude = default, exclude
+    def __init__(
+        self, default: Any = ..., *, default_factory: Any = None, exclude: bool = False, **checks: Any
+    ) -> None:
+        self.default, self.exclude = default_factory() if default_factory else default, exclude
 
 
 class SkipJsonSchema:

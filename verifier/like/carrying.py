@@ -22,7 +22,7 @@ def carried(contract: Contract, tasks: Sequence[Task]) -> tuple[list[Task], byte
         case, covering = task.case, list(covering_windows(contract, task.case))
         sampled = task.sampled or len(covering) > 1 or contract.elements_at(case) > _WHOLE_UP_TO
         judged.append(task.model_copy(update={"sampled": sampled}))
-        for window in [window_around(contract, case, {})] * (sampled or task.peers) + covering * (not sampled):
+        for window in [window_around(contract, case, {}), *covering * (not sampled)]:
             sizes = [
                 [
                     len(window[axis]) if axis in window else size
