@@ -3,14 +3,12 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from tilewright.knowledge.card import Card
-from tilewright.knowledge.collection import built_in_cards
-from tilewright.knowledge.index import similarities
-from tilewright.knowledge.lexical import scores
-from tilewright.knowledge.search import NO_GOOD_MATCH, ask
+if TYPE_CHECKING:
+    from tilewright.knowledge.card import Card
 
 QUESTIONS = Path(__file__).parent / "questions.json"
 FIRST = 3
@@ -39,7 +37,11 @@ def load_questions(path: Path = QUESTIONS) -> list[Question]:
     return [Question.model_validate(each) for each in json.loads(path.read_text("utf-8"))["questions"]]
 
 
-def score(questions: Sequence[Question], cards: Sequence[Card]) -> Score:
+def score(questions: Sequence[Question], cards: Sequence["Card"]) -> Score:
+    from tilewright.knowledge.index import similarities
+    from tilewright.knowledge.lexical import scores
+    from tilewright.knowledge.search import NO_GOOD_MATCH, ask
+
     found, doubted, missed = dict.fromkeys(("hybrid", "dense", "lexical"), 0), {True: 0, False: 0}, []
     for each in questions:
         answer = ask(each.text, FIRST, cards=cards)
@@ -61,4 +63,6 @@ def score(questions: Sequence[Question], cards: Sequence[Card]) -> Score:
 
 
 if __name__ == "__main__":
+    from tilewright.knowledge.collection import built_in_cards
+
     print(score(load_questions(), built_in_cards()).model_dump_json(indent=2))

@@ -5,11 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import tomlkit
 from pydantic import BaseModel, ValidationError
-from tomlkit.exceptions import TOMLKitError
 
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.documents import MIB, read_text
@@ -19,6 +17,9 @@ from tilewright.contracts.files import write_atomically
 from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target, load_target
 from tilewright.verifier.subject import Subject
+
+if TYPE_CHECKING:
+    from tomlkit import TOMLDocument
 
 FILE = "pyproject.toml"
 _ADVICE = "See docs/own-repo.md."
@@ -134,6 +135,8 @@ class Project:
         return folder if cell.name == cell.contract.name else folder / re.sub(r"\W", "_", cell.name)
 
     def add_port(self, cell: Cell, kernel: Path) -> None:
+        import tomlkit
+
         document = read_document(self.path)
         tool: Any = document["tool"]
         operator = tool["tilewright"]["operators"][cell.name]
@@ -144,7 +147,10 @@ class Project:
         write_atomically(self.path, tomlkit.dumps(document))
 
 
-def read_document(path: Path) -> tomlkit.TOMLDocument:
+def read_document(path: Path) -> "TOMLDocument":
+    import tomlkit
+    from tomlkit.exceptions import TOMLKitError
+
     try:
         document = tomlkit.parse(read_text(path, "project file", _ADVICE, MIB))
     except (TOMLKitError, RecursionError) as error:

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -120,6 +122,15 @@ def test_what_cannot_be_judged_is_no_pass(project):
     project.write_text(RIGHT.replace("T.exp(-gate)", 'T.call_extern("float32", "j0f", gate)'))
     assert evaluate("suite.yaml").exit_code == 3
     assert evaluate("suite.yaml", "--baseline", "base.json").exit_code == 1
+
+
+@pytest.mark.sweep
+def test_kernels_are_evaluated_without_what_search_the_agent_and_the_page_need(project):
+    absent = "bm25s Stemmer chromadb onnxruntime langchain langchain_core langgraph jinja2 matplotlib tomlkit ray mcp"
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent.split()})); from tilewright.cli import main; main()"
+    words = ["eval", "suite.yaml", "--fresh", "--baseline", "base.json", "--junit", "a.xml"]
+    done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
+    assert (done.returncode, "no regressions" in done.stdout) == (0, True), done.stderr
 
 
 def test_the_pytest_helper(project):

@@ -55,7 +55,6 @@ def evaluate(
     from tilewright.contracts.files import write_atomically
     from tilewright.evals.suites.cases import Settings
     from tilewright.evals.suites.junit import junit as as_junit
-    from tilewright.evals.suites.page import page
     from tilewright.evals.suites.report import load_baseline
     from tilewright.evals.suites.running import evaluate, is_whole_project, on_top_of
 
@@ -93,6 +92,8 @@ def evaluate(
     if junit:
         write_atomically(junit, as_junit(report))
     if html:
+        from tilewright.evals.suites.page import page
+
         write_atomically(html, page(report, earlier))
     show_json(report) if as_json else _show(report, earlier)
     raise typer.Exit(report.exit_code)
