@@ -58,11 +58,11 @@ def _imported_by(file: Path, roots: list[Path]) -> Iterator[Path]:
         bases = file.parents[level - 1 : level] if level else roots
         for base in bases:
             if any(base.is_relative_to(root) for root in roots):
+                yield from [base / "__init__.py"] * bool(level)
                 yield from _modules_along(base, name)
 
 
 def _modules_along(folder: Path, dotted_name: str) -> Iterator[Path]:
-    yield folder / "__init__.py"
     for part in filter(str.isidentifier, dotted_name.split(".")[:32]):
         yield folder / f"{part}.py"
         folder /= part
