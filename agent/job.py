@@ -43,9 +43,10 @@ class Job:
         return self.start is not None and self.start.is_foreign_to(self.target)
 
     @property
-    def imported(self) -> evidence.Kept | None:
+    def imported(self) -> list[evidence.Kept]:
         """What a bundle showed of the user's own kernel on this target."""
-        return self.options.start and evidence.find_for(self.options.start, self.contract.hash, self.target.name)
+        start = self.options.start
+        return evidence.find_for(start, self.contract.hash, self.target.name) if start else []
 
     def step(self, what: str) -> None:
         """The verifier and the tuner report each step here, which is how the budget of time stops them."""
@@ -63,7 +64,7 @@ class Job:
                 return Candidate(source=source, objection=without_folders(str(error)))
             # The verifier reports this one with its line.
             file = source
-        if users_own and (imported := self.imported):
+        for imported in self.imported if users_own else ():
             evidence.keep_for(imported, file)
         verdict = workers.call(
             verify,

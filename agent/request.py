@@ -122,8 +122,8 @@ class Requests:
         assert start is not None
         named = f"The kernel in it is `{start.function}`. Give it the form of a kernel file." if start.function else ""
         # A kernel file's own verdict has its profile. Existing code gets none here, as it is not one yet.
-        imported = self._job.imported if start.function else None
-        return _joined(fenced(start.own_text, "python"), named, imported.timings() if imported else "")
+        imported = self._job.imported if start.function else []
+        return _joined(fenced(start.own_text, "python"), named, *(each.timings() for each in imported))
 
     def _kernel(self, number: int) -> str:
         source = self._history.judged[number].source

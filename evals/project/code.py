@@ -13,9 +13,7 @@ from pathlib import Path
 from tilewright.contracts.imports import MAX_PARSED_BYTES
 
 Definition = ast.FunctionDef | ast.ClassDef
-_NOT_SOURCE = re.compile(
-    r"[._].*|tests?|testing|benchmarks?|build|dist|docs?|node_modules|site-packages|3rdparty|ports"
-)
+_NOT_SOURCE = re.compile(r"[._].*|tests?|testing|benchmarks?|build|dist|docs?|node_modules|site-packages|3rdparty")
 _NOT_OPERATORS = re.compile(r"_.*|main|(test|bench|benchmark|run|check|ref)(_.*)?|.*_(test|main)")
 _FOREIGN = {"torch", "tilelang", "triton", "numpy", "math"}
 _MAKING_INPUTS = {"randn", "rand", "randint"}

@@ -12,12 +12,12 @@ from tilewright.contracts.catalogue import load_contract, names
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.files import write_atomically
 from tilewright.contracts.model import Contract
-from tilewright.contracts.targets import load_target
+from tilewright.contracts.targets import DEFAULT_TARGET, load_target
 from tilewright.evals.project.code import Code, Found, sources_under
 from tilewright.evals.project.file import FILE, Operator, Project, read_document
 from tilewright.evals.project.signatures import Signature, signature_of
-
-_TARGETS = ("cuda:sm_90a",)
+from tilewright.kernels.export import is_exported
+from tilewright.verifier.entry import split_address
 
 
 class Drafted(BaseModel, frozen=True):
@@ -35,7 +35,10 @@ def init(folder: Path, targets: Sequence[str] = ()) -> Drafted:
     document: Any = read_document(path) if path.exists() else tomlkit.document()
     listed = Project(path).operators if path.exists() else {}
     entries, added = {each.entry for each in listed.values()}, dict[str, Operator]()
-    for found in Code(sources_under(folder)).operators():
+    ports = {folder / split_address(port)[0] for each in listed.values() for port in each.ports.values()}
+    for found in Code(
+        each for each in sources_under(folder) if each not in ports and not is_exported(each)
+    ).operators():
         file, name = found.file.relative_to(folder), found.function.name
         entry = file.as_posix() if name == "build" else f"{file.as_posix()}:{name}"
         if entry not in entries:
@@ -94,10 +97,10 @@ def _domain(contract: Contract, signature: Signature) -> dict[str, Any]:
 def _write_into(document: Any, added: dict[str, Operator], targets: list[str]) -> None:
     tool = document.setdefault("tool", tomlkit.table(is_super_table=True))
     if "tilewright" not in tool:
-        tool["tilewright"] = {"format": 1, "targets": targets or list(_TARGETS)}
+        tool["tilewright"] = {"format": 1, "targets": targets or [DEFAULT_TARGET]}
     table = tool["tilewright"]
-    if new := [each for each in targets if each not in table.get("targets", ())]:
-        table.setdefault("targets", []).extend(new)
+    if new := [each for each in targets if each not in table.get("targets", [DEFAULT_TARGET])]:
+        table.setdefault("targets", [DEFAULT_TARGET]).extend(new)
     for name, operator in added.items():
         written = tomlkit.table()
         for key, value in operator.model_dump(mode="json", exclude_defaults=True).items():

@@ -15,7 +15,7 @@ from tilewright.contracts.domain import parse_workloads
 from tilewright.contracts.errors import UsageError, unknown
 from tilewright.contracts.files import write_atomically
 from tilewright.contracts.model import Contract
-from tilewright.contracts.targets import Target, load_target
+from tilewright.contracts.targets import DEFAULT_TARGET, Target, load_target
 from tilewright.verifier.subject import Subject
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Operator(BaseModel, frozen=True, extra="forbid"):
 
 class _Table(BaseModel, frozen=True, extra="forbid"):
     format: Literal[1] = 1
-    targets: tuple[str, ...] = ("cuda:sm_90a",)
+    targets: tuple[str, ...] = (DEFAULT_TARGET,)
     ports: str = "ports"
     operators: dict[str, Operator] = {}
 
@@ -115,6 +115,7 @@ class Project:
             about: dict[str, Any] = {"contract": contract.address, "target": target.name, "domain": operator.domain}
             if target in ports:
                 about["kernel"] = ports[target]
+                about |= operator.model_dump(include={"views", "empty"}) if split(Path(ports[target]))[1] else {}
             elif target.dialect == dialect.dialect:
                 about |= {"kernel": entry} | operator.model_dump(include={"bind", "views", "empty"})
             subject = Subject.model_validate(about | {"workloads": workloads}) if "kernel" in about else None

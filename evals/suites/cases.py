@@ -102,7 +102,7 @@ class Kernel(_OnATarget):
     def run(self, settings: Settings) -> Result:
         file = self._subject.file()
         imported = evidence.find(file.hash, self.contract.hash, self.target.name)
-        key = self.cache_key(settings, file.hash, self.options, imported and imported.model_dump_json())
+        key = self.cache_key(settings, file.hash, self.options, [each.model_dump_json() for each in imported])
         stored = None if settings.fresh else cache.fetch(key)
         judged = stored or self._judged(settings)
         if not stored and judged.status != "inconclusive":
@@ -119,6 +119,7 @@ class Kernel(_OnATarget):
 
     def _result_of(self, judged: Judged, cached: bool) -> Result:
         detail = f"accepted, evidence {judged.evidence}" + " (imported)" * bool(judged.imported)
+        detail += f"; the reference is the kernel {judged.reference}" * bool(judged.reference)
         if judged.status != "accepted":
             detail = f"{judged.status}: {judged.why}"
         outcome: Outcome = "passed" if judged.status == "accepted" else "failed"
@@ -237,6 +238,7 @@ def _from_verdict(verdict: Verdict, **facts: Any) -> Judged:
         "also": {name: verdict.domain[name] for name in ("views", "empty") if name in verdict.domain} or None,
         "device": profile and profile.device,
         "imported": bool(verdict.imported) or None,
+        "reference": verdict.contract.reference,
         "measures": [_measure(each) for each in profile.workloads] if profile else [],
         "code": code,
     }

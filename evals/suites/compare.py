@@ -50,6 +50,8 @@ def _contracts(new: Result, old: Result) -> Iterator[Found]:
     if new.terms and old.terms and new.terms.hash != old.terms.hash:
         yield from (lost := [Found(f"its contract {each}", worse=True) for each in concessions(new.terms, old.terms)])
         yield from [Found("its contract has changed")] * (not lost)
+    elif old.terms and not new.terms and new.outcome == "passed":
+        yield Found("its contract could not be probed, and may ask for less", worse=True)
     # A file that could not be read has not said what its domain is.
     read = [
         each.judged[0] for each in (new, old) if each.judged and not _UNREAD & {f.code for f in each.judged[0].findings}

@@ -46,6 +46,8 @@ class Judged(BaseModel, frozen=True):
     device: str | None = None
     # Whether the device's part came from a bundle's results.
     imported: bool | None = None
+    # The kernel that its contract takes as right, if it takes one.
+    reference: str | None = None
     measures: list[Measure] = []
     # The kernel's text if it was not accepted, and the generated source at its first workload if it was.
     code: str | None = None

@@ -117,8 +117,8 @@ def concessions(new: Terms, old: Terms) -> list[str]:
     found += [f"no longer tries `{kind}` values" for kind in old.values if kind not in new.values]
     assert new.probes is not None and old.probes is not None
     pairs = [(key, new.probes[key], before) for key, before in old.probes.items() if key in new.probes]
-    if not pairs:
-        return found or ["has changed too much for its bound to be compared"]
+    if not found and (gone := next((key for key in old.probes if key not in new.probes), None)):
+        found.append(f"can no longer be compared on {gone}")
     for key, now, before in pairs:
         if not _alike(now.sample, before.sample):
             return [

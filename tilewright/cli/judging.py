@@ -54,7 +54,7 @@ def verify(
         file, contract, target = Path(listed.kernel), listed.contract, listed.target
         views, empty = views or ",".join(listed.views), empty or ",".join(listed.empty)
     operator = load_contract(str(contract))
-    entry = read_entry(split_address(file)[1], bind or (listed and listed.bind), views, empty)
+    entry = read_entry(split_address(file)[1], bind or (listed.bind if listed else None), views, empty)
     how: dict[str, Any] = {
         "require": require,
         "schedule": options.object_from(schedule, "--schedule"),

@@ -86,7 +86,8 @@ def forge_all(names: Sequence[str], targets: Sequence[str], fresh: bool, how: di
     runs = [(name, each) for name, by_target in ported.runs.items() for each in by_target.values()]
     for name, each in runs:
         outcome = f"{os.path.relpath(each.kernel)}, by {each.author}" if each.kernel else each.stopped
-        show(f"{name} on {each.target}, run {each.run}: {outcome}")
+        notes = each.notes if each.kernel else []
+        show("\n  ".join([f"{name} on {each.target}, run {each.run}: {outcome}", *notes]))
     if any(each.kernel is None for _, each in runs):
         show("The same command goes on from there, with larger budgets if you give them.")
     return _exit_code(ported.results)
@@ -105,7 +106,7 @@ def _exit_code(results: "Sequence[Result]") -> int:
 def _as_json(results: "Sequence[Result]") -> dict[str, Any]:
     operators: dict[str, dict[Any, Any]] = {}
     for each in results:
-        shown = {"evidence", "imported", "narrowed", "findings", "measures"}
+        shown = {"evidence", "imported", "reference", "also", "narrowed", "findings", "measures"}
         operators.setdefault(each.name, {})[each.target] = {
             "status": _STATUSES[each.outcome],
             **each.model_dump(include={"detail", "kernel", "contract"}),
@@ -122,10 +123,16 @@ def show_operators(results: "Sequence[Result]") -> None:
         if result.outcome != "passed":
             return NOT_PORTED if result.detail == NOT_PORTED else _STATUSES[result.outcome]
         judged = result.judged[0]
-        return judged.evidence + " (imported)" * bool(judged.imported) + ", narrowed" * bool(judged.narrowed)
+        # A port that is a kernel file is never given the views or the empty tensors that the entry point is.
+        less = judged.narrowed or (not judged.also and result.name in widened)
+        marks = " (imported)" * bool(judged.imported) + ", narrowed" * bool(less) + " *" * bool(judged.reference)
+        return judged.evidence + marks
 
+    widened = {each.name for each in results if each.judged and each.judged[0].also}
     cells = {each.key: cell(each) for each in results}
     names, targets = (list(dict.fromkeys(side)) for side in zip(*cells, strict=True))
     show_table(["operator", *targets], [(name, *(cells.get((name, each)) for each in targets)) for name in names])
+    if any(mark.endswith("*") for mark in cells.values()):
+        show("* The reference is a kernel, whose formula is taken on trust.")
     for each in (each for each in results if each.outcome != "passed" and each.detail != NOT_PORTED):
         show(f"\n{each.name} on {each.target} is {each.detail}\n  tilewright verify {each.name} --target {each.target}")

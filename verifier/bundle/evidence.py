@@ -4,16 +4,18 @@ import json
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from tilewright.contracts.domain import CONSTRAINTS, Domain
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.files import write_atomically
+from tilewright.contracts.ranges import Range
 from tilewright.verifier import store
 from tilewright.verifier.bundle.model import Packed, Ran, digest, is_intact, sealed
 from tilewright.verifier.device.messages import Outcome, Task
-from tilewright.verifier.findings import CODES, Fault
+from tilewright.verifier.findings import Fault
 from tilewright.verifier.verdict import Advice, Imported, Profile
 
 if TYPE_CHECKING:
@@ -40,29 +42,34 @@ class Kept(BaseModel, frozen=True):
             lines += [" ".join([f"- {task.case.shape}: {figures}.", *remarks])] * bool(times)
         return "\n".join([f"It was timed on {self.stamp.device}:", *lines]) if lines else ""
 
-    @property
-    def refuses(self) -> bool:
-        """Whether it shows a fault that a later pass would not take back, as a race may pass by luck."""
-        return any(CODES[each.code][0] == "error" for _, one in self.outcomes for each in one.failures.values())
+
+def _place(kernel_hash: str, contract_hash: str, target: str, failed: bool) -> Path:
+    """A failure has a place of its own, so that no later pass takes it back. A race may pass by luck."""
+    name = digest(f"{kernel_hash} {contract_hash} {target}".encode())
+    return store.home() / "imported" / f"{name}.{'failed' if failed else 'passed'}.json"
 
 
-def place(kernel_hash: str, contract_hash: str, target: str) -> Path:
-    return store.home() / "imported" / f"{digest(f'{kernel_hash} {contract_hash} {target}'.encode())}.json"
-
-
-def find(kernel_hash: str, contract_hash: str, target: str) -> Kept | None:
+def _read(path: Path) -> Kept | None:
     with suppress(OSError, ValueError, ValidationError):
-        if is_intact(fields := json.loads(place(kernel_hash, contract_hash, target).read_bytes())):
+        if is_intact(fields := json.loads(path.read_bytes())):
             return Kept.model_validate(fields)
     return None
 
 
-def find_for(kernel: Path, contract_hash: str, target: str) -> Kept | None:
-    from tilewright.verifier.candidate import KernelFile
+def find(kernel_hash: str, contract_hash: str, target: str) -> list[Kept]:
+    """The last failure, then the last pass."""
+    return [kept for failed in (True, False) if (kept := _read(_place(kernel_hash, contract_hash, target, failed)))]
 
-    with suppress(UsageError):
-        return find(KernelFile(kernel).hash, contract_hash, target)
-    return None
+
+def find_for(kernel: Path, contract_hash: str, target: str) -> list[Kept]:
+    """Under whichever binding it was bundled with."""
+    found = []
+    for kept in filter(None, map(_read, sorted((store.home() / "imported").glob("*.json")))):
+        subject = kept.kernel.subject.model_copy(update={"kernel": str(kernel)})
+        with suppress(UsageError):
+            if (kept.kernel.contract_hash, subject.target) == (contract_hash, target):
+                found += [kept] * (subject.file().hash == kept.kernel.kernel_hash and kept not in found)
+    return found
 
 
 def keep_for(kept: Kept, export: Path) -> None:
@@ -74,7 +81,8 @@ def keep_for(kept: Kept, export: Path) -> None:
 
 
 def keep(kept: Kept, kernel_hash: str) -> None:
-    write_atomically(place(kernel_hash, kept.kernel.contract_hash, kept.kernel.subject.target), sealed(kept))
+    kernel = kept.kernel
+    write_atomically(_place(kernel_hash, kernel.contract_hash, kernel.subject.target, kept.ran.failed), sealed(kept))
 
 
 def program_digest(program: "Program") -> str:
@@ -86,16 +94,23 @@ def program_digest(program: "Program") -> str:
 def add_imported(examination: "Examination") -> Fault | None:
     """For a kernel that has passed all that this machine can do. Returns the fault, if the other machine found one."""
     file, record, target = examination.candidate.file, examination.record, examination.candidate.target
-    if (kept := find(file.hash, examination.contract.hash, target.name)) is None:
-        return None
-    try:
-        if reason := _take(examination, kept):
-            record.skipped["run"] += f"; the imported results do not count, since {reason}"
-    except Fault as fault:
-        fault.message = f"In results imported from {kept.stamp.device}: {fault.message}"
-        record.imported = kept.stamp
-        return fault
+    key = file.hash, examination.contract.hash, target.name
+    for kept in find(*key):
+        try:
+            if reason := _take(examination, kept):
+                record.skipped["run"] += f"; the imported results do not count, since {reason}"
+        except Fault as fault:
+            fault.message = f"In results imported from {kept.stamp.device}: {fault.message} "
+            fault.message += f"If that machine was at fault, delete {_place(*key, kept.ran.failed)}."
+            record.imported = kept.stamp
+            return fault
     return None
+
+
+def _covers(narrowed: dict[str, Any], domain: Domain) -> bool:
+    ranges = {name: Range.model_validate(each) for name, each in narrowed.items() if name != CONSTRAINTS}
+    within = all(domain.ranges[name] & each == domain.ranges[name] for name, each in ranges.items())
+    return within and set(narrowed.get(CONSTRAINTS, ())) <= set(domain.constraints)
 
 
 def _take(examination: "Examination", kept: Kept) -> str | None:
@@ -111,9 +126,13 @@ def _take(examination: "Examination", kept: Kept) -> str | None:
                 raise Fault("compile-error", error, examination.program(task.case).function.place)
     pairs = [pair for pair in kept.outcomes if pair[0] in tasks]
     note_runs(examination, [pair for pair in pairs if pair[1].failures])
-    if record.outcomes.get("run") == "passed" or "run" not in record.skipped:
+    if kept.ran.failed or record.outcomes.get("run") == "passed" or "run" not in record.skipped:
         return None
     last = {task.case.shape: outcome for task, outcome in pairs}
+    if not _covers(kept.kernel.narrowed, domain):
+        return f"they hold only within {kept.kernel.narrowed}"
+    if not pairs:
+        return "none of their cases is in this domain, with these programs"
     if len(pairs) < sum(task.case in domain for task in kept.kernel.tasks):
         return "they are for other programs, as from another schedule"
     if missing := next((each for each in domain.workloads if each.shape not in last), None):

@@ -11,6 +11,7 @@ from tilewright.contracts.targets import load_target
 from tilewright.verifier.backends import backend_for
 from tilewright.verifier.bundle import evidence
 from tilewright.verifier.bundle.model import RESULTS, Packed, Results, is_intact
+from tilewright.verifier.entry import split_address
 from tilewright.verifier.findings import CODES
 from tilewright.verifier.pipeline import tilelang_version
 from tilewright.verifier.subject import Subject
@@ -61,7 +62,7 @@ def _as_found_here(subject: Subject, made_in: str) -> Subject:
     def found(address: str) -> str:
         if Path(address).is_relative_to(made_in):
             here = Path.cwd() / Path(address).relative_to(made_in)
-            if Path(f"{str(here).partition('.py:')[0].removesuffix('.py')}.py").is_file():
+            if split_address(here)[0].is_file():
                 return str(here)
         return address
 
@@ -81,10 +82,4 @@ def _keep(results: Results, kernel: Packed, subject: Subject) -> None:
     if load_contract(subject.contract).hash != kernel.contract_hash:
         raise UsageError(f"The contract {subject.contract} has changed since the kernel was bundled. {_AGAIN}")
     stamp = Imported(device=ran.reply.device or "another machine", torch=results.torch, date=results.date)
-    kept, key = evidence.Kept(stamp=stamp, kernel=kernel, ran=ran), (kernel.kernel_hash, kernel.contract_hash)
-    if (earlier := evidence.find(*key, subject.target)) and earlier.refuses and not kept.refuses:
-        raise UsageError(
-            f"The same source failed on {earlier.stamp.device}, and a pass does not take that back. "
-            f"If that machine was at fault, delete {evidence.place(*key, subject.target)} and import again."
-        )
-    evidence.keep(kept, kernel.kernel_hash)
+    evidence.keep(evidence.Kept(stamp=stamp, kernel=kernel, ran=ran), kernel.kernel_hash)

@@ -119,6 +119,7 @@ def _pack(subject: Subject, folder: Path, taken: set[str]) -> Packed:
         arch=target.arch,
         loader=backend.loader,
         tasks=tasks,
+        narrowed=examination.domain.narrowed,
         profiled=tuple(f"{each.function.name}_kernel" for each in launched if backend.torch_device == "npu"),
     )
 

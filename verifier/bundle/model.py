@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from tilewright.verifier.device.messages import Reply, Task
+from tilewright.verifier.findings import CODES
 from tilewright.verifier.subject import Subject
 
 MANIFEST, RESULTS, RUNTIME = "bundle.json", "results.json", "runtime"
@@ -25,6 +26,8 @@ class Packed(BaseModel, frozen=True):
     arch: str
     loader: str
     tasks: list[Task]
+    # As in a verdict. The results say nothing outside it.
+    narrowed: dict[str, Any] = {}
     # For Ascend's msprof: the names of the device functions.
     profiled: tuple[str, ...] = ()
 
@@ -48,9 +51,14 @@ class Ran(BaseModel, frozen=True):
 
     @property
     def unjudged(self) -> str | None:
-        """Why it says nothing about the kernel, if so: as when there was no device, or the reference failed."""
+        """Why it says nothing about the kernel, if so: as with no device, too little memory, or a failing reference."""
         failures = (each for outcome in self.reply.outcomes for each in outcome.failures.values())
-        return self.reply.unavailable or next((each.message for each in failures if each.code == "not-shown"), None)
+        gaps = (each.message for each in failures if CODES[each.code][0] != "error")
+        return self.reply.unavailable or next(gaps, None)
+
+    @property
+    def failed(self) -> bool:
+        return not self.unjudged and bool(self.compile_errors or any(each.failures for each in self.reply.outcomes))
 
 
 class Results(BaseModel, frozen=True):

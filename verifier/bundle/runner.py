@@ -95,10 +95,9 @@ class _Bundle:
                 write_atomically(out, sealed(Results.model_validate(facts | {"runs": runs})))
                 print(f"{kernel.name}: {_summary(kernel, ran)}", flush=True)
         print(f"Take {out} back, and give it to `tilewright bundle --import`.")
-        judged = [each for each in runs.values() if not each.unjudged]
-        if any(each.compile_errors or any(one.failures for one in each.reply.outcomes) for each in judged):
+        if any(each.failed for each in runs.values()):
             return 1
-        return 3 if len(judged) < len(runs) else 0
+        return 3 if any(each.unjudged for each in runs.values()) else 0
 
     def _check(self, out: Path) -> None:
         for name, expected in self.manifest.files.items():
@@ -266,7 +265,7 @@ def _other_chip(kernel: Packed) -> str | None:
 
 def _summary(kernel: Packed, ran: Ran) -> str:
     if ran.unjudged or ran.compile_errors:
-        return f"not judged: {ran.unjudged or shortened(*ran.compile_errors.values(), 300)}"
+        return f"not judged: {ran.unjudged or shortened(min(ran.compile_errors.values()), 300)}"
     pairs = list(zip(kernel.tasks, ran.reply.outcomes, strict=False))
     for task, outcome in (pair for pair in pairs if pair[1].failures):
         return f"FAILED at {task.case}: {outcome.failures[0].message}"

@@ -133,14 +133,18 @@ class BaseModel:
     def __init__(self, /, **given: Any) -> None:
         self._fill(given)
 
+    @property
+    def _model(self) -> type:
+        return type(self)
+
     def _fill(self, given: Any) -> Self:
-        for hook in _hooks(type(self), "before"):
+        for hook in _hooks(self._model, "before"):
             given = hook.__func__(type(self), given)
-        for name, (kind, field) in _fields(type(self)).items():
+        for name, (kind, field) in _fields(self._model).items():
             if name not in given and field.default is ...:
                 raise ValidationError(f"{type(self).__name__} needs {name}")
             vars(self)[name] = _formed(kind, given[name]) if name in given else copy.copy(field.default)
-        for hook in _hooks(type(self), "after"):
+        for hook in _hooks(self._model, "after"):
             hook(self)
         return self
 
@@ -153,15 +157,15 @@ class BaseModel:
         return other
 
     def model_dump(self, mode: str = "python") -> Any:
-        for hook in _hooks(type(self), "dump"):
+        for hook in _hooks(self._model, "dump"):
             return hook(self)
-        return {name: _dumped(value) for name, value in self if not _fields(type(self))[name][1].exclude}
+        return {name: _dumped(value) for name, value in self if not _fields(self._model)[name][1].exclude}
 
     def model_dump_json(self) -> str:
         return json.dumps(self.model_dump())
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
-        return ((name, vars(self)[name]) for name in _fields(type(self)))
+        return ((name, vars(self)[name]) for name in _fields(self._model))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, BaseModel) and type(other) is type(self) and list(self) == list(other)
