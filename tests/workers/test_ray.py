@@ -138,10 +138,11 @@ def test_tuning_finds_the_fast_schedule_and_stores_it_here(cluster, tmp_path, mo
 
 def test_each_visit_to_the_device_has_one_gpu_to_itself(cluster, tmp_path):
     (binary := tmp_path / "kernel.so").write_text("code")
-    job, h100 = sandbox.Job("worker_jobs:hold_the_device", {"binary": str(binary)}, 60, readable=(tmp_path,)), "H100"
+    how = {"readable": (tmp_path,), "grants": frozenset({"device"})}
+    job = sandbox.Job("worker_jobs:hold_the_device", {"binary": str(binary)}, 60, **how)
     with workers.pool(ray=cluster.address):
-        assert [tuner.device_for(load_target(name)) for name in (h100, "A100")] == ["Scripted H100", None]
-        started = [workers.start(partial(devices.run_on_device, job, load_target(h100))) for _ in range(6)]
+        assert [tuner.device_for(load_target(name)) for name in ("H100", "A100")] == ["Scripted H100", None]
+        started = [workers.start(partial(devices.run_on_device, job, load_target("H100"))) for _ in range(6)]
         visits = [each.result().value for each in started]
 
     assert {(gpu, code) for gpu, _, _, code in visits} == {("0", "code"), ("1", "code")}
