@@ -40,7 +40,7 @@ def _run(cases: SearchStrategy[Case], test: Callable[[Case], None], count: int, 
         verbosity=Verbosity.quiet,
         suppress_health_check=list(HealthCheck),
     )
-    if "pytest" not in sys.modules:
+    if not sys.modules.get("pytest"):
         # Hypothesis would leave a cache in the working folder. Under pytest that folder is the project's own.
         set_hypothesis_home_dir(store.home() / "cache" / "hypothesis")
     with contextlib.suppress(_Enough, _Fails):
