@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -202,7 +203,11 @@ class _Search:
 
     def _survey(self, schedules: list[Schedule], lists: dict[Workload, list[Schedule]]) -> dict[Workload, list[Trial]]:
         subject = self.shelf.path, self.contract, self.target
-        trials = workers.call(survey, *subject, schedules, list(lists), partial(_is_listed, lists))
+        try:
+            trials = workers.call(survey, *subject, schedules, list(lists), partial(_is_listed, lists))
+        except workers.GaveUp as error:
+            self.notes.append(f"A batch of {len(schedules)} schedules was not timed. {error}")
+            self.complete, trials = False, []
         return {each: [trial for trial in trials if shape_key(trial.shape) == shape_key(each)] for each in lists}
 
     def _race_finalists(self, own: list[Schedule]) -> None:
@@ -224,9 +229,10 @@ class _Search:
         def estimate_batch(first: int) -> None:
             batch = space[first : first + size]
             self.say(f"Estimating schedules {first + 1} to {first + len(batch)} of {len(space)}")
-            found = workers.call(estimates, self.shelf.path, self.contract, self.target, batch, workloads)
-            for workload in workloads:
-                times[workload][first : first + size] = found[workload]
+            with suppress(workers.GaveUp):
+                found = workers.call(estimates, self.shelf.path, self.contract, self.target, batch, workloads)
+                for workload in workloads:
+                    times[workload][first : first + size] = found[workload]
 
         list(workers.each(estimate_batch, (at for at in range(0, len(space), size) if time.monotonic() < halfway)))
         lists = {workload: [space[place] for place in shortlist(found)] for workload, found in times.items()}

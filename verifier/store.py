@@ -3,7 +3,8 @@
 import os
 import stat
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tilewright.contracts.errors import UsageError
@@ -34,3 +35,18 @@ def _temporary_home() -> Path:
     if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o077:
         raise UsageError(f"Your home folder is read-only, and {folder} is not yours alone. Set TILEWRIGHT_HOME.")
     return folder
+
+
+def imported() -> Path:
+    """Results from other machines' devices."""
+    return home() / "imported"
+
+
+@contextmanager
+def moved_to(folder: Path) -> Iterator[None]:
+    """For the whole process."""
+    before, os.environ["TILEWRIGHT_HOME"] = os.environ.get("TILEWRIGHT_HOME", ""), str(folder)
+    try:
+        yield
+    finally:
+        os.environ["TILEWRIGHT_HOME"] = before

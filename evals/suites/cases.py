@@ -104,8 +104,9 @@ class Kernel(_OnATarget):
         imported = evidence.find(file.hash, self.contract.hash, self.target.name)
         key = self.cache_key(settings, file.hash, self.options, [each.model_dump_json() for each in imported])
         stored = None if settings.fresh else cache.fetch(key)
-        judged = stored or self._judged(settings)
-        if not stored and judged.status != "inconclusive":
+        judged, about = (stored, file.hash) if stored else self._judged(settings)
+        # The file is read again to be verified, and may have been edited in between.
+        if not stored and judged.status != "inconclusive" and about == file.hash:
             cache.keep(key, judged)
         return self._result_of(judged, cached=stored is not None)
 
@@ -137,10 +138,10 @@ class Kernel(_OnATarget):
         flags = subject.flags() or None
         return self.result(outcome, detail, judged=[judged], cached=cached, flags=flags, terms=terms, **where)
 
-    def _judged(self, settings: Settings) -> Judged:
+    def _judged(self, settings: Settings) -> tuple[Judged, str]:
         how: dict[str, Any] = {"effort": settings.effort, "require": self.require, "progress": settings.progress}
         options = self.options | {"workloads": self.workloads}
-        return workers.call(_judge, self.path, self.function, self.contract, self.target, options, **how)
+        return workers.call(_judge, self.path.resolve(), self.function, self.contract, self.target, options, **how)
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,8 @@ def _subject_of(
 
 def _judge(
     path: Path, function: str | None, contract: Contract, target: Target, options: dict[str, Any], **how: Any
-) -> Judged:
+) -> tuple[Judged, str]:
+    """With the hash of the source that was verified."""
     from tilewright.verifier.generated import generated_source
 
     subject = _subject_of(path, function, contract, target, options)
@@ -173,8 +175,8 @@ def _judge(
             source = generated_source(
                 subject.file(), contract, target, first, parse_narrowing(subject.domain, contract)
             )
-            return _from_verdict(verdict, generated=source[1])
-    return _from_verdict(verdict)
+            return _from_verdict(verdict, generated=source[1]), verdict.kernel_hash
+    return _from_verdict(verdict), verdict.kernel_hash
 
 
 @dataclass(frozen=True, kw_only=True)

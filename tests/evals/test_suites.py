@@ -14,7 +14,7 @@ from tilewright import testing
 from tilewright.cli import app
 from tilewright.contracts.errors import UsageError
 from tilewright.evals.suites.loading import load_suite
-from tilewright.verifier import pipeline
+from tilewright.verifier import pipeline, workers
 
 RIGHT = """\
 import tilelang.language as T
@@ -104,6 +104,19 @@ def test_a_case_that_is_gone_regresses_and_one_that_is_left_out_is_kept(project)
     assert "gate on cuda:sm_90a: is in the baseline" in evaluate("suite.yaml", "--baseline", "base.json").stdout
     assert evaluate("suite.yaml", "--baseline", "base.json", "--only", "oth*", "--save", "base.json").exit_code == 0
     assert [each["name"] for each in json.loads(Path("base.json").read_text())["results"]] == ["gate", "other"]
+
+
+def test_a_verdict_on_a_file_that_changed_meanwhile_is_not_kept_for_the_old_text(project, monkeypatch):
+    call = workers.call
+
+    def after_an_edit(*arguments, **options):
+        project.write_text("build = None\n")
+        return call(*arguments, **options)
+
+    monkeypatch.setattr(workers, "call", after_an_edit)
+    for _ in range(2):
+        project.write_text(RIGHT + "# not yet verified\n")
+        assert not json.loads(evaluate("suite.yaml", "--json").stdout)["results"][0]["cached"]
 
 
 def test_a_known_fault_has_to_be_caught(project):

@@ -11,7 +11,7 @@ from tilewright.kernels import tune as tuner
 from tilewright.kernels.bench import bench
 from tilewright.kernels.pruning import shortlist
 from tilewright.kernels.tune import stored_rows, tune
-from tilewright.verifier import store
+from tilewright.verifier import store, workers
 from tilewright.verifier.survey import Trial
 from tilewright.verifier.verdict import Timing
 
@@ -141,6 +141,22 @@ def test_the_estimate_spares_the_device_the_hopeless_schedules(kernel, scripted)
     assert set(widths) - {each.get("width", 128) for each in timed} == {2, 4, 8}
     assert (choice.result.tried, choice.result.pruned) == (9, 3)
     assert tune(kernel, "swiglu", TARGET, workloads=tall, exhaustive=True).choices[0].result.tried == 12
+
+
+def test_a_batch_that_no_worker_finishes_costs_only_itself(kernel, scripted, monkeypatch):
+    scripted({128: 10, 512: 20})
+    survey = tuner.survey
+
+    def deadly(path, contract, target, schedules, *rest):
+        if {"width": 256} in schedules:
+            raise workers.GaveUp("Its worker died.")
+        return survey(path, contract, target, schedules, *rest)
+
+    monkeypatch.setattr(tuner, "survey", deadly)
+    monkeypatch.setattr(tuner, "_BATCH", 1)
+    tuning = tuned(kernel, budget_seconds=600)
+    assert (tuning.choices[0].result.tried, tuning.choices[0].result.complete) == (2, False)
+    assert tuning.notes == ["A batch of 1 schedules was not timed. Its worker died."]
 
 
 def test_a_shortlist_keeps_ties_and_the_unknown():

@@ -12,7 +12,7 @@ import pytest
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.errors import UsageError
 from tilewright.verifier import workers
-from tilewright.verifier.workers.parcel import pack, unpack
+from tilewright.verifier.workers.parcel import pack, unpack, with_imported_results
 
 CONTRACT = Path(__file__).parents[1] / "agent/subtract_max.py"
 
@@ -52,6 +52,18 @@ def test_a_parcel_needs_no_shared_files_and_answers_with_the_senders_paths(jobs,
 
     assert sorted(Path(name).name for name in parcel.files) == ["helper.py", "kernel.py", "subtract_max.py"]
     assert unpack(parcel.perform()) == (kernel, f"{kernel}: TILE = 4", "True", contract.name)
+
+
+def test_a_worker_sees_the_senders_imported_results_and_not_its_own(jobs, tmp_path, monkeypatch):
+    parcels = []
+    for machine in ("sender", "worker"):
+        monkeypatch.setenv("TILEWRIGHT_HOME", str(tmp_path / machine))
+        parcels.append(pack(with_imported_results(jobs.imported_results), with_files=True))
+        (tmp_path / machine / "imported").mkdir(parents=True)
+        (tmp_path / machine / "imported/a.failed.json").write_text(machine)
+        parcels.append(pack(with_imported_results(jobs.imported_results), with_files=True))
+    assert [unpack(each.perform()) for each in parcels[:2]] == [[], ["sender"]]
+    assert jobs.imported_results() == ["worker"]
 
 
 def test_a_contract_that_was_edited_on_the_way_is_refused(jobs, tmp_path):

@@ -5,6 +5,8 @@ import signal
 import time
 from pathlib import Path
 
+from tilewright.verifier import store
+
 
 def square(number, marks, deaths=0, seconds=0):
     """Leaves a mark for each try, and is killed in the first `deaths` of them."""
@@ -23,3 +25,7 @@ def hold_the_device(payload):
     started = time.time()
     time.sleep(1)
     return os.environ["CUDA_VISIBLE_DEVICES"], started, time.time(), Path(payload["binary"]).read_text()
+
+
+def imported_results():
+    return [file.read_text() for file in store.imported().glob("*")]

@@ -46,7 +46,7 @@ class Kept(BaseModel, frozen=True):
 def _place(kernel_hash: str, contract_hash: str, target: str, failed: bool) -> Path:
     """A failure has a place of its own, so that no later pass takes it back. A race may pass by luck."""
     name = digest(f"{kernel_hash} {contract_hash} {target}".encode())
-    return store.home() / "imported" / f"{name}.{'failed' if failed else 'passed'}.json"
+    return store.imported() / f"{name}.{'failed' if failed else 'passed'}.json"
 
 
 def _read(path: Path) -> Kept | None:
@@ -64,7 +64,7 @@ def find(kernel_hash: str, contract_hash: str, target: str) -> list[Kept]:
 def find_for(kernel: Path, contract_hash: str, target: str) -> list[Kept]:
     """Under whichever binding it was bundled with."""
     found = []
-    for kept in filter(None, map(_read, sorted((store.home() / "imported").glob("*.json")))):
+    for kept in filter(None, map(_read, sorted(store.imported().glob("*.json")))):
         subject = kept.kernel.subject.model_copy(update={"kernel": str(kernel)})
         with suppress(UsageError):
             if (kept.kernel.contract_hash, subject.target) == (contract_hash, target):

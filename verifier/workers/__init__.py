@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 
 from tilewright.contracts.errors import UsageError, extra
-from tilewright.verifier.workers.base import call, count, each, installations, start
+from tilewright.verifier.workers.base import GaveUp, call, count, each, installations, start
 from tilewright.verifier.workers.processes import Processes
 
-__all__ = ["Processes", "call", "count", "each", "installations", "pool", "start"]
+__all__ = ["GaveUp", "Processes", "call", "count", "each", "installations", "pool", "start"]
 
 
 def pool(jobs: int = 1, ray: str | None = None) -> AbstractContextManager[object]:

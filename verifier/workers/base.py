@@ -22,6 +22,10 @@ class WorkerLost(Exception):
     """The worker died, and gave no result."""
 
 
+class GaveUp(UsageError):
+    """No worker could finish one call. Others may still succeed."""
+
+
 class Pool:
     size: int
 
@@ -85,9 +89,7 @@ def persisting(attempt: Callable[[], Value]) -> Value:
     try:
         return attempt()
     except WorkerLost as lost:
-        raise UsageError(
-            f"Its worker died {TRIES} times ({lost}). If memory is short, run fewer at once; finished work is kept."
-        ) from None
+        raise GaveUp(f"Its worker died {TRIES} times ({lost}). If memory is short, run fewer at once.") from None
 
 
 def start(function: Callable[[], Value]) -> Future[Value]:

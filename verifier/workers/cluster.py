@@ -21,8 +21,8 @@ from tilewright.contracts.targets import Target
 from tilewright.verifier import sandbox
 from tilewright.verifier.devices import Borrowed, Device, borrowing, local_devices
 from tilewright.verifier.installation import installation, verifier_version
-from tilewright.verifier.workers.base import Pool, Value, WorkerLost, persisting
-from tilewright.verifier.workers.parcel import Parcel, pack, unpack
+from tilewright.verifier.workers.base import GaveUp, Pool, Value, WorkerLost, persisting
+from tilewright.verifier.workers.parcel import Parcel, pack, unpack, with_imported_results
 
 # One simulates while the other compiles.
 _CPUS_EACH = 2
@@ -108,7 +108,7 @@ class Cluster(Pool):
 
     def attempt(self, work: partial[Value]) -> Value:
         layout, target = self._layout, next((each for each in work.args if isinstance(each, Target)), None)
-        arguments, nodes = [pack(work, with_files=True), layout], layout.simulating(target)
+        arguments, nodes = [pack(with_imported_results(work), with_files=True), layout], layout.simulating(target)
         with self._quiet:
             if self.closed.is_set():
                 raise CancelledError
@@ -197,7 +197,7 @@ def _result(
         # Ray would wait for such a node for ever.
         if wanted.isdisjoint(each["NodeID"] for each in ray.nodes() if each["Alive"]):
             ray.cancel(answer)
-            raise UsageError("Every node that could do this has left the cluster. Add one, and run this again.")
+            raise GaveUp("Every node that could do this has left the cluster. Add one, and run this again.")
     ray.cancel(answer, force=True)
     raise CancelledError
 

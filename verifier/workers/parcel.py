@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.imports import readable_sources
 from tilewright.contracts.model import Contract
+from tilewright.verifier import store
+from tilewright.verifier.workers.base import GaveUp
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Parcel:
             try:
                 answer = _load(self.work, lambda label: _arrived(root, *label))()
             except UsageError as error:
-                answer = UsageError(str(error))
+                answer = (GaveUp if isinstance(error, GaveUp) else UsageError)(str(error))
             return _dump(answer, lambda value: _without(root, value))
 
 
@@ -54,6 +57,16 @@ def pack(work: Callable[[], Any], with_files: bool, named: Iterable[Path] = ()) 
 
     packed = _dump(work, label)
     return Parcel(packed, {str(file): file.read_bytes() for file in files} if with_files else None)
+
+
+def with_imported_results(work: Callable[[], Any]) -> Callable[[], Any]:
+    """A verdict reads these from the store. So they go along, and the worker's own store plays no part."""
+    return partial(_in_store, store.imported(), work)
+
+
+def _in_store(imported: Path, work: Callable[[], Any]) -> Any:
+    with store.moved_to(imported.parent):
+        return work()
 
 
 def unpack(answer: bytes) -> Any:
