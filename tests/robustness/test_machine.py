@@ -6,7 +6,9 @@ import shutil
 import pytest
 
 from tilewright.cli import doctor
+from tilewright.contracts.targets import load_target
 from tilewright.verifier import devices, drivers, pipeline
+from tilewright.verifier.backends import backend_for
 
 
 def program(path, script):
@@ -54,3 +56,4 @@ def test_a_compiler_that_cannot_work_is_no_fault_of_the_kernel(user, swiglu):
     assert verdict["status"] == "accepted" and "of-another-version" in verdict["skipped"]["compile"]
     [compiler] = [each for each in json.loads(user.run("doctor", "--json", **broken).out) if each["name"] == "compiler"]
     assert not compiler["ok"] and "of-another-version" in compiler["detail"]
+    assert backend_for(load_target("H100")).broken_toolchain() is None
