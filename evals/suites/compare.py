@@ -15,6 +15,8 @@ from tilewright.verifier.verdict import LEVELS
 # A time has changed if it moved by more than this share, and by more than twice the two timings' spreads together.
 LEAST_CHANGE = 0.05
 _SPREADS = 2
+# With more noise than this, a time that stays within it clears nobody.
+_MOST_NOISE = 0.5
 # An estimate is rough: the simulator counts in a sample of the blocks.
 LEAST_COUNTED_CHANGE = 0.10
 _COUNTS = {
@@ -112,13 +114,23 @@ def _workloads(new: Judged, old: Judged) -> Iterator[Found]:
         if before := earlier.get(now.shape):
             timed = new.device == old.device and bool(now.time and before.time)
             yield from _times(now, before) if timed else ()
-            yield from _resources(now, before, decide=not timed)
+            yield from _resources(now, before, decide=not timed or _says_nothing(now, before))
+
+
+def _ratio_and_noise(now: Measure, before: Measure) -> tuple[float, float]:
+    assert now.time and before.time
+    noise = max(LEAST_CHANGE, _SPREADS * (now.time.spread + before.time.spread))
+    return now.time.microseconds / before.time.microseconds, 1 + noise
+
+
+def _says_nothing(now: Measure, before: Measure) -> bool:
+    ratio, noise = _ratio_and_noise(now, before)
+    return noise > 1 + _MOST_NOISE and 1 / noise <= ratio <= noise
 
 
 def _times(now: Measure, before: Measure) -> Iterator[Found]:
     assert now.time and before.time
-    noise = 1 + max(LEAST_CHANGE, _SPREADS * (now.time.spread + before.time.spread))
-    ratio = now.time.microseconds / before.time.microseconds
+    ratio, noise = _ratio_and_noise(now, before)
     # The peers have not changed, so whatever they lost too was the machine's doing.
     machine = max(
         1, median([now.peers[name] / time for name, time in before.peers.items() if name in now.peers] or [1])

@@ -41,6 +41,8 @@ def kernel(time=None, spread=0.01, device="a card", narrowed=None, status="accep
         (kernel(registers=32), kernel(registers=40), False, "registers at w: 32 to 40"),
         (kernel(spill_bytes=0), kernel(spill_bytes=8), True, "bytes spilled"),
         (kernel(100, spill_bytes=0), kernel(100, spill_bytes=8), False, "bytes spilled"),
+        (kernel(100, 0.8, counted_bytes=100), kernel(130, 0.8, counted_bytes=200), True, "an estimate"),
+        (kernel(100, 0.2, counted_bytes=100), kernel(20, 0.2, counted_bytes=200), False, "faster"),
         (kernel(counted_bytes=100), kernel(counted_bytes=105), False, None),
         (kernel(counted_bytes=100), kernel(counted_bytes=200), True, "an estimate"),
         (kernel(modelled_microseconds=5), kernel(modelled_microseconds=6), True, "modelled time"),
