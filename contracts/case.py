@@ -21,7 +21,8 @@ Attribute = Annotated[
     PlainSerializer(lambda value: _IN_JSON.get(value, value), return_type=_Scalar, when_used="json"),
 ]
 # How the inputs that a contract allows to be views lie in memory: as `x[1:]`, as `x[..., n : 2 * n]`, or as `x.mT`.
-Layout = Literal["offset", "sliced", "transposed"]
+# Or only the first of them is sliced, or all the others, each from a tensor of another width.
+Layout = Literal["offset", "sliced", "transposed", "first", "others"]
 LAYOUTS: tuple[Layout, ...] = get_args(Layout)
 
 

@@ -40,7 +40,9 @@ class Domain:
             if name not in full:
                 raise unknown(f"dimension or attribute of {contract.name} called", name, full)
             self.ranges[name] = full[name] & allowed
-        self.narrowed = {name: kept.model_dump() for name, kept in self.ranges.items() if kept != full[name]}
+        self.narrowed: dict[str, Any] = {
+            name: kept.model_dump() for name, kept in self.ranges.items() if kept != full[name]
+        }
         self.narrowed |= {CONSTRAINTS: rules} if rules else {}
         self.dtypes = [dtype for dtype in self.dtypes if dtype in self.ranges["dtype"]]
         self.options = {option.name: self._tried(option.name, option.tried) for option in contract.attributes}
@@ -154,7 +156,7 @@ def parse_case(text: str, contract: Contract) -> Case:
     if (layout := given.get("layout") if contract.views else None) not in (None, *LAYOUTS):
         raise unknown("layout", str(layout), LAYOUTS)
     case = Case(
-        layout=layout,  # type: ignore[arg-type]
+        layout=layout,
         dims={name: read_field(name, given[name], 1) for name in dims},
         attributes={name: read_field(name, given.get(name), option.tried[0]) for name, option in options.items()},
         dtype=dtype_name(given.get("dtype", Domain(contract).workloads[0].dtype)),

@@ -21,7 +21,7 @@ from tilewright.verifier import sandbox
 from tilewright.verifier.backends import backend_for
 from tilewright.verifier.compiler_text import shortened, warnings_in
 from tilewright.verifier.dialects import check_dialect
-from tilewright.verifier.entry import read_entry, split_address
+from tilewright.verifier.entry import read_entry, require_build, split_address
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Place
 from tilewright.verifier.ir.reader import read
@@ -141,11 +141,7 @@ class KernelFile:
 
     @cached_property
     def declarations(self) -> Declarations:
-        if self.entry:
-            raise UsageError(
-                f"This needs a kernel file that defines `build`, and {self.address} is existing code, which has no "
-                "schedule of its own to work on. `verify` and `eval` take it, and `forge --from` makes it such a file."
-            )
+        require_build(self.address)
         if (declared := self.ask(f"{_JOBS}:declarations").get("declared")) is None:
             message = "The file defines no function `build`. It must return a `T.prim_func`. "
             raise Fault(

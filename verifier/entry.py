@@ -14,6 +14,7 @@ from tilewright.contracts.model import Contract
 from tilewright.contracts.ranges import Range
 
 _ADDRESS = re.compile(r"(.+\.py):([^/\\]*)")
+_TRUTHS = {"true": "True", "false": "False"}
 _EXAMPLE = "hidden=x,block=N,eps=1e-6"
 
 
@@ -56,7 +57,7 @@ class Entry(BaseModel, frozen=True):
         fixed = {}
         for name in (each.name for each in contract.attributes if each.name in self.bind):
             with suppress(ValueError):
-                fixed[name] = Range(values=(ast.literal_eval(self.bind[name]),))
+                fixed[name] = Range(values=(ast.literal_eval(_TRUTHS.get(self.bind[name], self.bind[name])),))
         return fixed
 
     def flags(self) -> list[str]:

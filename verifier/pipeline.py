@@ -18,6 +18,7 @@ from tilewright.contracts.narrowing import parse_narrowing
 from tilewright.contracts.targets import Target, load_target
 from tilewright.contracts.threads import one_thread
 from tilewright.verifier import sandbox
+from tilewright.verifier.compiler_text import shortened
 from tilewright.verifier.findings import Fault, Finding
 from tilewright.verifier.record import EFFORTS, Record
 from tilewright.verifier.verdict import LEVELS, STAGES, CheckedShape, ContractStamp, Evidence, Stage, Status, Verdict
@@ -71,7 +72,7 @@ def verify(
     from tilewright.verifier.examination import examine
     from tilewright.verifier.like.contract import reference_of
     from tilewright.verifier.stages import run_stages
-    from tilewright.verifier.wrappers.empty import check_empty
+    from tilewright.verifier.wrappers.stage import check_wrapper
 
     file, record, narrowing = KernelFile(path, bind, views, empty), Record(), parse_narrowing(domain, contract)
     held, reference = file.held_to(contract), reference_of(contract)
@@ -84,8 +85,8 @@ def verify(
             ) as examination,
         ):
             tested = examination.domain
-            check_empty(examination, case)
-            if case is None or all(case.dims.values()):
+            check_wrapper(examination, case)
+            if case is None or all(case.dims.values()) or case not in tested:
                 fault = run_stages(examination, case, device)
             if fault is None and case is None:
                 fault = add_imported(examination)
@@ -117,7 +118,7 @@ def verify(
 
     _settle(record, fault)
     evidence = _evidence(record)
-    findings = [_finding(fault, file, replay)] if fault else _shortfalls(evidence, require, record, case)
+    findings = [_finding(fault, file, tested, replay)] if fault else _shortfalls(evidence, require, record, case)
     findings += _warnings(tested, [*file.warnings, *record.warnings])
     findings += [Finding(code="narrowed-domain", message=note) for note in list(file.notes)[:5]]
     findings += record.profile.warnings() if record.profile and fault is None else []
@@ -153,13 +154,16 @@ def verify(
     )
 
 
-def _finding(fault: Fault, file: "KernelFile", replay: Callable[[Case], str]) -> Finding:
+def _finding(fault: Fault, file: "KernelFile", domain: Domain, replay: Callable[[Case], str]) -> Finding:
     finding, place = fault.finding(replay), file.place_in_package(fault.place)
-    if fault.code == "wrong-value" and file.unbound:
-        message = f"{finding.message} No parameter is given {' or '.join(file.unbound)}. If one should be, use --bind; "
+    if fault.code == "wrong-value" and (unbound := [name for name in file.unbound if len(domain.options[name]) > 1]):
+        message = f"{finding.message} No parameter is given {' or '.join(unbound)}. If one should be, use --bind; "
         finding = finding.model_copy(
             update={"message": message + "if the code assumes one value, state it with --domain."}
         )
+    if file.entry and fault.place and not place:
+        elsewhere = shortened(f"{fault.place.file}:{fault.place.line}", 200)
+        return finding.model_copy(update={"line": None, "message": f"{finding.message} That is at {elsewhere}."})
     return finding.model_copy(update={"file": place.file}) if place and place.file != str(file.path) else finding
 
 

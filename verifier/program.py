@@ -17,7 +17,7 @@ from tilewright.contracts.targets import Target
 from tilewright.verifier.device.messages import Allocation
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.effects import touches
-from tilewright.verifier.ir.nodes import Bind, Buffer, Call, Expr, Function, Launch, Loop, Statement, Var
+from tilewright.verifier.ir.nodes import Buffer, Call, Expr, Function, Launch, Loop, Statement, Var
 from tilewright.verifier.ir.walk import find, walk
 from tilewright.verifier.simulator.intervals import Interval, interval
 from tilewright.verifier.simulator.run import facts_of
@@ -65,8 +65,7 @@ class Program:
         """Equal for programs that differ only in their sizes: the same algorithm, precisions and schedule."""
         parts: list[Any] = [json.dumps(self.schedule, sort_keys=True)]
         for node in walk(self.function):
-            # A name for a value may fold away at some sizes.
-            if isinstance(node, Statement) and not isinstance(node, Bind):
+            if isinstance(node, Statement):
                 parts.append((type(node).__name__, node.place, isinstance(node, Loop) and node.stages > 0))
             elif isinstance(node, Call) and "float" in node.dtype:
                 parts.append((node.op, node.dtype.replace(dtype, "")))

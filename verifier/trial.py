@@ -20,7 +20,7 @@ from tilewright.verifier.ir.walk import find
 from tilewright.verifier.mismatch import in_whole_tensor, wrong_value
 from tilewright.verifier.program import Allocation, Program, known_sizes
 from tilewright.verifier.simulator import numbers
-from tilewright.verifier.simulator.footprint import Footprints
+from tilewright.verifier.simulator.footprint import Box, Footprints
 from tilewright.verifier.simulator.memory import WRITTEN, Access, Pointer, Storage
 from tilewright.verifier.simulator.run import Tensor, execute, facts_of, first_garbage, host_frame
 from tilewright.verifier.simulator.state import Run
@@ -184,7 +184,7 @@ def _cluster_size(launch: Launch) -> int:
     return math.prod(int(getattr(each, "value", each)) for each in launch.options.get("cluster_dims", ()))
 
 
-def box_of(operand: Operand, shape: Shape, window: Window) -> tuple[tuple[int, int], ...]:
+def box_of(operand: Operand, shape: Shape, window: Window) -> Box:
     spans = (range(size)[part] for size, part in zip(operand.sizes(shape), operand.slices(window), strict=True))
     return tuple((span[0], span[-1]) for span in spans)
 

@@ -4,6 +4,8 @@ import pytest
 
 from tilewright import UsageError
 from tilewright.contracts.domain import parse_case
+from tilewright.verifier.backends import backend_for
+from tilewright.verifier.builds import Builds
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.wrappers.assembly import Assembly
 from tilewright.verifier.wrappers.steps import Trace
@@ -52,6 +54,7 @@ def test_each_form_of_entry_point(shop, entry, contract, how):
         slow(GAIN, "torch.cat([gain[:7], gain[7:].float()])"),
         slow(ZEROS, "sums = hidden.new_full((len(rows), 2), 7.0).float()[:, 0].clone(); sums[:] = 0"),
         slow(LAST, ".t().contiguous().t()"),
+        slow(GAIN, "torch.stack([gain, gain]).float()[1]"),
         slow("def rms_norm", "@torch.inference_mode()\ndef rms_norm"),
         slow(ROWS, "assert hidden.data_ptr() % 16 == 0; rows = hidden.to('cuda').cuda().reshape(-1, len(gain))"),
     ],
@@ -105,6 +108,10 @@ def test_real_sizes_run_only_the_blocks_that_a_window_depends_on_through_every_s
         slow(ROWS, "rows = hidden if hidden[0, 0] else hidden", "unsupported", "reads a tensor's values"),
         slow(ROWS, "rows = hidden; gain.tolist()", "unsupported", "`tolist` reads"),
         slow(ROWS, "rows = hidden; [hidden.clone() for _ in range(999)]", "unsupported", "more than 256"),
+        slow(LAST, ".index_copy_(0, torch.zeros(1).long(), rows[:1])", "unsupported", "computes in PyTorch"),
+        slow(
+            GAIN, "(lambda all: all[1:].copy_(all[:-1]))(torch.cat([gain, gain[:1]]).float())", "unsupported", "overlap"
+        ),
         slow(ROWS, "import a_library_that_is_missing", "not-shown", "Install it"),
     ],
 )
@@ -133,6 +140,32 @@ def test_garbage_survives_a_cast(shop):
     assert refusal(shop).code == "uninitialised-read"
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (ROWS, "rows, gain = hidden, vars(functools).setdefault('first', gain)", "from an earlier call"),
+        (ROWS, "rows = hidden; gain = gain.unsqueeze_(0)[0]", "its caller's tensor"),
+        (
+            "def rms_norm",
+            "def rms_norm(x, w, eps):\n    y = inner(x, w, eps)\n    y[1:] = x[1:]\n    return y\n\n\ndef inner",
+            "or a part of it",
+        ),
+    ],
+)
+def test_what_one_right_call_would_hide(shop, old, new, words):
+    shop.edit(old, new)
+    assert words in refusal(shop).message
+
+
+@pytest.mark.sweep
+def test_a_kernel_that_is_pinned_to_another_chip(shop):
+    shop.edit("out_idx=[3]", "out_idx=[3], target='cuda'", "kernels.py")
+    shop.check()
+    shop.edit("target='cuda'", "target={'kind': 'cuda', 'arch': 'sm_90a'}", "kernels.py")
+    assert "compiled for cuda sm_90" in refusal(shop).message
+
+
 def test_an_output_may_not_be_an_input(shop):
     shop.edit(ROWS, "return hidden.view(hidden.shape)")
     assert "shares its memory with the input `x`" in refusal(shop).message
@@ -147,7 +180,7 @@ def test_a_workspace_that_is_zeroed_once_is_not_taken_for_one_that_is_zeroed_eac
     shop.check()
 
 
-@pytest.mark.parametrize("layout", ["sliced", slow("offset"), slow("transposed")])
+@pytest.mark.parametrize("layout", ["sliced", slow("offset"), slow("transposed"), slow("first"), slow("others")])
 def test_inputs_as_views(shop, layout):
     shop.check(f"M=3,N=70,layout={layout}", views="x,weight")
 
@@ -156,6 +189,63 @@ def test_a_stride_that_is_ignored_reads_what_lies_between_the_rows(shop):
     shop.edit(ROWS, "rows = hidden.as_strided(hidden.shape, (hidden.shape[1], 1))")
     shop.check("M=3,N=70", views="x")
     assert refusal(shop, "M=3,N=70,layout=sliced", views="x").code == "uninitialised-read"
+
+
+@pytest.mark.sweep
+def test_a_view_must_be_as_aligned_as_the_compiled_kernel_s_vectors(shop):
+    def shifted(x):
+        """The source of a wrapper that moves its input so many elements into a tensor."""
+        moved = f"x.new_empty(x.numel() + {x})[{x}:].view_as(x).copy_(x)"
+        return f"def by_{x}(x, M, N, dtype):\n    return kernels.lazy_swiglu(M, N, dtype, 512)({moved})\n\n\n"
+
+    shop.edit("class Norm", f"{shifted(1)}{shifted(16)}class Norm")
+    shop.edit("                if part * block + j < N:", "                if True:", "kernels.py")
+
+    def lower(name):
+        candidate = shop.candidate(f"ops.py:{name}", "swiglu")
+        with Builds(backend_for(candidate.target), link=False) as builds:
+            builds.get(candidate.program(parse_case("M=4,N=512", candidate.contract)))
+
+    lower("by_16")
+    with pytest.raises(Fault, match="starts 2 bytes into its tensor"):
+        lower("by_1")
+
+
+@pytest.mark.sweep
+def test_a_wrapper_for_an_npu(shop):
+    (shop.folder / "npu.py").write_text(ON_AN_NPU)
+    assert [step.kind for step in shop.check("M=3,N=64", "npu.py:swiglu", "swiglu", "ascend")[0].steps] == ["call"]
+
+
+ON_AN_NPU = """
+import tilelang
+import tilelang.ascend.language as T
+import torch
+import torch_npu
+
+
+@tilelang.jit(target="ascend")
+def kernel(M, N, dtype):
+    @T.prim_func
+    def main(x: T.Tensor((M, 2 * N), dtype), y: T.Tensor((M, N), dtype)):
+        with T.Kernel(M) as row:
+            both, result = T.alloc_shared((2 * N,), dtype), T.alloc_shared((N,), dtype)
+            T.copy(x[row, :], both)
+            with T.SimtVF(threads=64):
+                for j in T.Parallel(N):
+                    gate = T.cast(both[j], "float32")
+                    result[j] = T.cast(both[N + j], "float32") * (gate / (1 + T.exp(-gate)))
+            T.copy(result, y[row, :])
+
+    return main
+
+
+def swiglu(x):
+    assert x.is_npu and x.device.type == "npu" and torch.npu.get_device_properties(x.device).cube_core_num
+    y = torch.empty(len(x), x.shape[1] // 2, dtype=x.dtype, device=x.device)
+    kernel(*y.shape, str(x.dtype).removeprefix("torch."))(x.npu(), y.to("npu:0"))
+    return y
+"""
 
 
 def test_zero_tokens_may_not_reach_a_launch(shop):

@@ -63,6 +63,17 @@ def test_a_counterexample_on_a_view_replays_from_the_command_line(shop):
 
 
 @pytest.mark.sweep
+def test_a_cache_whose_key_leaves_out_the_dtype(shop):
+    shop.edit("def rms_norm", "_KERNELS = {}\n\n\ndef rms_norm")
+    place = shop.edit(
+        "kernels.add_squares(dtype, block)(", "_KERNELS.setdefault(block, kernels.add_squares(dtype, block))("
+    )
+    finding = verify(shop.address(), "rms_norm", "cuda:sm_80", device=False).findings[0]
+    assert (finding.code, finding.line) == ("wrong-signature", place[1])
+    assert "Look for a cache" in finding.message
+
+
+@pytest.mark.sweep
 def test_an_acceptance_covers_real_sizes_views_and_zero_tokens(shop):
     verdict = verify(shop.address(), "rms_norm", "cuda:sm_80", device=False, views="x,weight", empty="M")
     assert (verdict.status, verdict.simulated_ir) == ("accepted", ["traced", "compiled"])

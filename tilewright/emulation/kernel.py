@@ -126,7 +126,7 @@ class Kernel:
         dtypes = [param.torch_dtype() if isinstance(ours, Buffer) else None for ours, param in pairs]
         binding = Binding(self.function, dtypes, self.result_idx, inputs)
         for at in self.result_idx:
-            garbage.blanked(binding.values[at])
+            garbage.blanked(binding.values[at])  # type: ignore[arg-type]
         memory = Memory(binding)
         digest = _digest(memory)
         if digest == self._last[0]:

@@ -23,9 +23,9 @@ def load(path: str) -> Callable[..., Any]:
 
     prepared: dict[Any, list[Callable[[], int]]] = {}
 
-    def call(*given: torch.Tensor) -> None:
+    def call(*given: Any) -> None:
         """The arguments are converted once for the same tensors, since this Python is on the clock."""
-        key = *map(torch.Tensor.data_ptr, given), *map(torch.Tensor.size, given)
+        key = tuple((each.data_ptr(), each.shape) if isinstance(each, torch.Tensor) else each for each in given)
         if key not in prepared:
             tensors, calls = package.calls(given)
             prepared[key] = [partial(library[each.name], *_converted(each, tensors)) for each in calls]

@@ -69,6 +69,11 @@ class KernelCall:
         return [(value, dtype) for value, dtype in self.arguments if not isinstance(value, Slot)]
 
 
+def _layout(argument: Any) -> Any:
+    """A wrapper's kernels may take numbers too."""
+    return (tuple(argument.shape), argument.stride()) if hasattr(argument, "shape") else argument
+
+
 class Package:
     def __init__(self, path: str) -> None:
         fields = json.loads(Path(path).read_bytes())
@@ -78,16 +83,19 @@ class Package:
 
     def calls(self, tensors: Sequence[torch.Tensor]) -> tuple[list[torch.Tensor], list[KernelCall]]:
         """What the slots stand for, and the calls to make."""
-        if (shapes := tuple(each.shape for each in tensors)) not in self._plans:
+        if (shapes := tuple(map(_layout, tensors))) not in self._plans:
             self._plans[shapes] = self._plan(tensors)
         own, calls = self._plans[shapes]
         return [*tensors, *own], calls
 
-    def _plan(self, tensors: Sequence[torch.Tensor]) -> tuple[list[torch.Tensor], list[KernelCall]]:
+    def _plan(self, tensors: Sequence[Any]) -> tuple[list[torch.Tensor], list[KernelCall]]:
         import torch
 
         slots: list[Any] = [Slot(place) for place in range(len(tensors) + len(self._host.buffers))]
-        given = [Tensor(slot, tuple(each.shape), each.stride()) for slot, each in zip(slots, tensors, strict=False)]
+        given = [
+            Tensor(slot, *_layout(each)) if hasattr(each, "shape") else each
+            for slot, each in zip(slots, tensors, strict=False)
+        ]
         self._frame, own = host_frame(Run(self._host), given), []
         for slot, buffer in zip(slots[len(tensors) :], self._host.buffers, strict=True):
             self._frame.env[buffer.data] = slot

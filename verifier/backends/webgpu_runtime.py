@@ -57,16 +57,26 @@ def load(path: str) -> Callable[..., Any]:
     def call(*given: torch.Tensor) -> None:
         """Every tensor is read back, so that a changed input shows."""
         tensors, calls = package.calls(given)
-        contents = [each.view(-1).view(torch.uint8).numpy() for each in tensors]
-        buffers = [_buffer(each.tobytes(), "STORAGE|COPY_SRC") for each in contents]
+        contents = list(map(_bytes_of, tensors))
+        sent = [each.tobytes() for each in contents]
+        buffers = [_buffer(each, "STORAGE|COPY_SRC") for each in sent]
         encoder = device().create_command_encoder()
         for each in calls:
             _dispatch(encoder, shaders[each.name], each, buffers)
         device().queue.submit([encoder.finish()])
-        for content, buffer in zip(contents, buffers, strict=True):
-            content.data[:] = device().queue.read_buffer(buffer).cast("B")[: len(content)]
+        for content, before, buffer in zip(contents, sent, buffers, strict=True):
+            # A view that was only read must not undo a write to another view of its memory.
+            if (after := device().queue.read_buffer(buffer).cast("B")[: len(content)]) != before:
+                content.data[:] = after
 
     return call
+
+
+def _bytes_of(argument: Any) -> Any:
+    """All that a view spans. A wrapper's kernels may take numbers too, which have none."""
+    tensor = argument if isinstance(argument, torch.Tensor) else torch.empty(0)
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.as_strided([last + 1 if tensor.numel() else 0], [1]).view(torch.uint8).numpy()
 
 
 def _buffer(data: bytes, usage: str) -> Any:

@@ -42,8 +42,11 @@ def run(examination: Examination, cases: Sequence[Case], workloads: Sequence[Wor
 
 def cases_at(examination: Examination, lowered: Sequence[Shape], others: Iterable[Shape]) -> list[Case]:
     """Each shape that was lowered, and every other one that the same binaries serve; the smallest first."""
-    contract, programs = examination.contract, set(map(examination.program, lowered))
-    shapes = [*lowered, *(each for each in others if examination.program(each) in programs)]
+    contract, programs = (
+        examination.contract,
+        {kernel for each in lowered for kernel in examination.program(each).kernels},
+    )
+    shapes = [*lowered, *(each for each in others if programs.issuperset(examination.program(each).kernels))]
     return [
         shape.case(kind)
         for shape in sorted(dict.fromkeys(shapes), key=contract.elements_at)

@@ -7,6 +7,7 @@ from functools import cached_property
 from tilewright.verifier.backends.base import Artifact
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Function
+from tilewright.verifier.wrappers.alignment import check_alignment
 from tilewright.verifier.wrappers.program import Joined, Wrapped
 
 
@@ -18,6 +19,8 @@ class Artifacts(Artifact):
 
     @staticmethod
     def of(program: Wrapped, parts: Sequence[Artifact]) -> "Artifacts":
+        for each in program.calls.values():
+            check_alignment(each, parts[each.call.kernel])
         return Artifacts(
             source="\n".join(each.source for each in parts),
             launches=[launch for each in program.calls.values() for launch in parts[each.call.kernel].launches],

@@ -7,6 +7,7 @@ from typing import Any
 from tilewright.contracts.case import Shape
 from tilewright.contracts.model import Contract, Operand
 from tilewright.verifier.findings import Fault
+from tilewright.verifier.wrappers import regions
 from tilewright.verifier.wrappers.steps import Call, Copy, Fill, Step, Trace, View, views_of
 
 
@@ -24,9 +25,13 @@ def given_view(contract: Contract, operand: Operand, shape: Shape) -> tuple[View
     if shape.layout == "offset":
         offset = strides[0] if len(sizes) > 1 else count
         return view.model_copy(update={"offset": offset}), count + 2 * offset
-    if shape.layout == "sliced":
-        wider = (*(3 * stride for stride in strides[:-1]), 1)
-        return view.model_copy(update={"strides": wider, "offset": sizes[-1]}), 3 * count
+    if shape.layout != "transposed":
+        place = contract.views.index(operand.name)
+        times = {"sliced": 3, "first": 0 if place else 3, "others": place and 2 + place}[shape.layout]
+        wider = (*(times * stride for stride in strides[:-1]), 1)
+        return (
+            (view.model_copy(update={"strides": wider, "offset": sizes[-1]}), times * count) if times else (view, count)
+        )
     if len(sizes) == 1:
         return view.model_copy(update={"strides": (2,)}), 2 * count
     return view.model_copy(update={"strides": (*strides[:-2], 1, sizes[-2])}), count
@@ -76,6 +81,8 @@ class Assembly:
             raise Fault("unsupported", "PyTorch writes to a view whose elements may overlap.", step.place)
         if isinstance(step, Copy) and step.source.sizes != step.target.sizes:
             raise _malformed("a copy between two shapes")
+        if isinstance(step, Copy) and step.source.memory == step.target.memory and step.source != step.target:
+            _refuse_overlap(step)
         if isinstance(step, Fill) and not -(half := 1 << 8 * step.target.item - 1) <= step.word < half:
             raise _malformed("a fill that its dtype cannot hold")
         inputs = self._contract.inputs
@@ -122,6 +129,11 @@ class Assembly:
             self._numbers[view.memory] = len(self.memories)
             self.memories.append(self._sizes[view.memory])
         return view.model_copy(update={"memory": self._numbers[view.memory]})
+
+
+def _refuse_overlap(step: Copy) -> None:
+    if regions.seen_through(regions.whole(step.source), step.source, step.target) is not None:
+        raise Fault("unsupported", "PyTorch copies between views that may overlap. Clone the source.", step.place)
 
 
 def _with_views(step: Step, change: Callable[[View], View]) -> Step:

@@ -65,8 +65,8 @@ class Wrapper(Candidate):
             "gpu": gpu.model_dump(),
         }
 
-    def _trace(self, shape: Shape) -> Trace:
-        reply = self.file.ask(_JOB, **self._request(shape))
+    def _trace(self, shape: Shape, before: Sequence[Shape] = ()) -> Trace:
+        reply = self.file.ask(_JOB, **self._request(shape), before=list(map(self._request, before)))
         if "trace" not in reply:
             raise self._refusal(reply, shape)
         try:
@@ -101,23 +101,27 @@ class Wrapper(Candidate):
 
     def program(self, shape: Shape) -> Wrapped:
         if (shape := shape.shape) not in self._wrapped:
-            trace = self._trace(shape)
-            parts, kernels = Assembly(trace, self.contract, shape), tuple(map(self._kernel, trace.kernels))
-            self._wrapped[shape] = Wrapped(
-                self._join(kernels, trace),
-                _text(trace),
-                {},
-                self.schedule or {},
-                self.target,
-                launched=kernels,
-                steps=parts.steps,
-                memories=parts.memories,
-                staging=parts.staging,
-                frozen=parts.frozen,
-            )
-            self.file.notes |= dict.fromkeys(shortened(each, 400) for each in trace.notes[:_MOST_NOTES])
-            self.file.unbound = [each.name for each in self.contract.attributes if each.name not in trace.mentioned]
+            self._wrapped[shape] = self.after((), shape)
         return self._wrapped[shape]
+
+    def after(self, before: Sequence[Shape], shape: Shape) -> Wrapped:
+        """The program at a shape, in a process that has first made calls at others."""
+        trace = self._trace(shape, before)
+        parts, kernels = Assembly(trace, self.contract, shape), tuple(map(self._kernel, trace.kernels))
+        self.file.notes |= dict.fromkeys(shortened(each, 400) for each in trace.notes[:_MOST_NOTES])
+        self.file.unbound = [each.name for each in self.contract.attributes if each.name not in trace.mentioned]
+        return Wrapped(
+            self._join(kernels, trace),
+            _text(trace),
+            {},
+            self.schedule or {},
+            self.target,
+            launched=kernels,
+            steps=parts.steps,
+            memories=parts.memories,
+            staging=parts.staging,
+            frozen=parts.frozen,
+        )
 
     def _kernel(self, kernel: Kernel) -> Program:
         if (key := kernel.model_dump_json()) not in self._kernels:

@@ -8,9 +8,10 @@ from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Launch
 from tilewright.verifier.ir.walk import find
 from tilewright.verifier.program import grids_of
+from tilewright.verifier.simulator.run import facts_of
 from tilewright.verifier.static import checks
 from tilewright.verifier.wrappers.program import Bound, Wrapped
-from tilewright.verifier.wrappers.steps import Call, Copy
+from tilewright.verifier.wrappers.steps import Call, Copy, Step
 
 # Their runtimes refuse a grid of no blocks. Elsewhere it is a loop that does not run, or nothing is known.
 _NEEDS_A_BLOCK = ("cuda", "hip", "cutedsl")
@@ -45,19 +46,29 @@ def _check_grids(bound: Bound) -> None:
 
 def _check_fall_back(program: Wrapped, contract: Contract) -> None:
     """Copies and casts alone can transpose or convert, and that is PyTorch's work and no kernel's."""
-    computed: set[int] = set()
-    last = {}
-    for at, step in enumerate(program.steps):
+    inputs = {*range(len(contract.inputs)), *(step.target.memory for step in program.steps[: program.staging])}  # type: ignore[union-attr]
+    # The memories that kernels wrote; and the last step of PyTorch's that filled one, or put an input's values in it.
+    computed, filled, copied = set[int](), dict[int, Step](), dict[int, Step]()
+    for at, step in list(enumerate(program.steps))[program.staging :]:
         if isinstance(step, Call):
-            computed |= {view.memory for view in program.calls[at].written()}
+            bound = program.calls[at]
+            computed |= (written := {view.memory for view in bound.written()})
+            read = {touch.buffer.data for touch in facts_of(bound.kernel.function).touches if touch.reads}
+            # A kernel may update what was copied, as when it adds to a residual.
+            for memory in written & {view.memory for p, view in bound.tensors if getattr(p, "data", p) in read}:
+                copied.pop(memory, None)
             continue
-        target = step.target
-        if isinstance(step, Copy) and step.source.memory in computed:
-            computed.add(target.memory)
-        elif target.elements * target.item == program.memories[target.memory]:
-            computed.discard(target.memory)
-        last[target.memory] = step.place
+        memory, source = step.target.memory, step.source.memory if isinstance(step, Copy) else None
+        from_kernel, from_input = source in computed, source in copied or source in inputs - computed
+        if step.target.elements * step.target.item == program.memories[memory]:
+            computed.discard(memory)
+            copied.pop(memory, None)
+        computed |= {memory} if from_kernel else set()
+        filled[memory] = step
+        if from_input:
+            copied[memory] = copied.get(source, step) if source is not None else step
     for operand in contract.results:
-        if (memory := contract.operands.index(operand)) in last and memory not in computed:
-            message = f"`{operand.name}` is made by PyTorch's fills and copies alone, and only kernels are verified."
-            raise Fault("unsupported", message, last[memory] or program.function.place)
+        memory = contract.operands.index(operand)
+        if made := copied.get(memory) or (memory not in computed and filled.get(memory)):
+            message = f"`{operand.name}`, or a part of it, is made by PyTorch's fills and copies alone, "
+            raise Fault("unsupported", message + "and only kernels are verified.", made.place or program.function.place)

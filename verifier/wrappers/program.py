@@ -17,7 +17,7 @@ from tilewright.verifier.program import Program, grids_of, known_sizes, with_hos
 from tilewright.verifier.simulator import numbers
 from tilewright.verifier.simulator.intervals import Interval
 from tilewright.verifier.simulator.run import facts_of
-from tilewright.verifier.wrappers.steps import Call, Step, View
+from tilewright.verifier.wrappers.steps import Call, Step, View, views_of
 
 
 @dataclass(eq=False)
@@ -28,8 +28,8 @@ class Joined(Function):
 
     @staticmethod
     def of(parts: Sequence[Function], place: Place | None) -> "Joined":
-        fields = (tuple(each for part in parts for each in getattr(part, name)) for name in _JOINED)
-        return Joined("wrapper", *fields, place, parts=parts)  # type: ignore[arg-type, misc]
+        fields: dict[str, Any] = {name: sum((getattr(part, name) for part in parts), ()) for name in _JOINED}
+        return Joined("wrapper", place=place, parts=parts, **fields)
 
 
 _JOINED = ("params", "buffers", "body", "hints")
@@ -82,8 +82,10 @@ class Wrapped(Program):
 
     def variant(self, dtype: str) -> tuple[Any, ...]:
         options = (sorted(each.pass_options.items()) for each in self.launched)
-        steps = dict.fromkeys((step.kind, step.place) for step in self.steps)
-        return (*super().variant(dtype), *steps, *map(str, options))
+        steps = dict.fromkeys((step.kind, step.place, *_precision(step, dtype)) for step in self.steps)
+        # The simulator holds asynchronous copies to their alignment, in compiled code.
+        aligned = all(view.offset * view.item % 16 == 0 for each in self.calls.values() for _, view in each.tensors)
+        return (*super().variant(dtype), *steps, *map(str, options), aligned)
 
     def grids(self, contract: Contract, shape: Shape) -> list[tuple[int, ...] | None]:
         return [grid for each in self.calls.values() for grid in grids_of(each.kernel.function, each.known)]
@@ -108,6 +110,12 @@ class Wrapped(Program):
             else:
                 found[param] = tuple(" + ".join(formulas.get(size, ["0"])) for size in view.sizes)
         return found
+
+
+def _precision(step: Step, dtype: str) -> list[Any]:
+    """A call's dtypes are its kernel's. A fill's number may follow from the sizes, so only whether it is 0 counts."""
+    dtypes = [] if isinstance(step, Call) else [view.dtype.replace(dtype, "") for view in views_of(step)]
+    return [*dtypes, bool(getattr(step, "word", 0))]
 
 
 def _bound(call: Call, kernel: Program) -> Bound:

@@ -1,11 +1,12 @@
 """Carries a box of elements from one view of a memory to another."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tilewright.verifier.wrappers.steps import View
 
 # The first and last index along each axis.
-Box = tuple[tuple[int, int], ...]
+Box = tuple[tuple[Any, Any], ...]
 
 
 def whole(view: View) -> Box:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -78,19 +78,23 @@ class WrapperTrial(Trial):
             raise TooMuchWork
         return heaviest
 
-    def _may_write(self, footprints: dict[int, Footprints]) -> Any:
-        def may_write(operand: Operand, point: list[int]) -> bool:
-            own = own_view(self.contract, operand, self.case)
-            for at, step in enumerate(self.program.steps):
-                if not isinstance(step, Call):
-                    if step.target.memory == own.memory:
-                        return True
-                    continue
-                for param, view in self.program.calls[at].tensors:
-                    box = regions.seen_through(tuple(zip(point, point, strict=True)), own, view)
-                    if view.memory == own.memory and box and footprints[at].may_write(param, [low for low, _ in box]):  # type: ignore[arg-type]
-                        return True
+    def _may_write(self, footprints: dict[int, Footprints]) -> Callable[[Operand, list[int]], bool]:
+        """Whether a kernel may make an element. One that only a fill makes is worth a look too."""
+
+        def made(view: View, box: Box, end: int) -> bool:
+            for at, step in reversed(list(enumerate(self.program.steps[:end]))):
+                if isinstance(step, Call):
+                    for param, other in self.program.calls[at].tensors:
+                        seen = _shared(box, view, other)
+                        if seen and footprints[at].may_write(param, [low for low, _ in seen]):  # type: ignore[arg-type]
+                            return True
+                elif isinstance(step, Copy) and (part := _shared(box, view, step.target)):
+                    return made(step.source, part, at)
             return False
+
+        def may_write(operand: Operand, point: list[int]) -> bool:
+            view = own_view(self.contract, operand, self.case)
+            return made(view, tuple(zip(point, point, strict=True)), len(self.program.steps))
 
         return may_write
 
@@ -174,6 +178,10 @@ class WrapperTrial(Trial):
         """With a last axis for the granules of an element."""
         storage = self.storages[view.memory]
         return None if storage.state is None else _strided(storage.state, view, 8 * view.item // storage.granule, box)
+
+
+def _shared(box: Box, view: View, other: View) -> Box | None:
+    return regions.seen_through(box, view, other) if view.memory == other.memory else None
 
 
 def _strided(plane: np.ndarray, view: View, each: int, box: Box) -> np.ndarray:

@@ -3,7 +3,7 @@
 import ast
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tilelang
@@ -30,7 +30,8 @@ class Parameter:
     # None where only its place can tell.
     is_tensor: bool | None
     by_keyword: bool = True
-    wants_torch_dtype: bool = False
+    # None where it does if the function also takes tensors.
+    wants_torch_dtype: bool | None = False
 
 
 def _names(expression: str) -> set[str]:
@@ -49,7 +50,7 @@ def _parameters(function: Any) -> list[Parameter]:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, type) and issubclass(owner, torch.autograd.Function):
         found = _parameters(owner.forward)[owner.setup_context is torch.autograd.Function.setup_context :]
-        return [Parameter(**vars(each) | {"by_keyword": False}) for each in found]
+        return [replace(each, by_keyword=False) for each in found]
     if isinstance(function, JITImpl):
         signature, tensors = function.signature, function.func.tensor_args
     else:
@@ -70,8 +71,15 @@ def _parameters(function: Any) -> list[Parameter]:
             plain = annotation.rpartition(".")[2] in _PLAIN or not (each.default is each.empty or each.default is None)
             is_tensor = False if plain else None
         torch_dtype = isinstance(each.default, torch.dtype) or "torch.dtype" in str(each.annotation)
+        unsaid = tensors is None and each.annotation is each.empty and not isinstance(each.default, str)
         found.append(
-            Parameter(each.name, each.default is each.empty, is_tensor, each.kind != each.POSITIONAL_ONLY, torch_dtype)
+            Parameter(
+                each.name,
+                each.default is each.empty,
+                is_tensor,
+                each.kind != each.POSITIONAL_ONLY,
+                None if unsaid and not torch_dtype else torch_dtype,
+            )
         )
     return found
 
@@ -146,12 +154,14 @@ class Calling:
             raise Unbound(f"{message}Give values, as in --bind '{','.join(f'{name}=...' for name in missing)}'.")
         self.calls.append(f"{_name_of(function)}({', '.join(f'{name}={value}' for name, value in chosen.items())})")
         args, kwargs, in_a_row = [], {}, True
+        takes_tensors = any(_names(each) & self._inputs.keys() for each in chosen.values())
         for each in parameters:
             if each.name not in chosen:
                 in_a_row = False
                 continue
             value = self._value(chosen[each.name])
-            value = value.as_torch() if each.wants_torch_dtype and isinstance(value, T.dtype) else value
+            as_torch = takes_tensors if each.wants_torch_dtype is None else each.wants_torch_dtype
+            value = value.as_torch() if as_torch and isinstance(value, T.dtype) else value
             if not each.by_keyword and not in_a_row:
                 raise Unbound(f"{title} takes `{each.name}` by position. Bind the parameters before it too.")
             if each.by_keyword:

@@ -20,7 +20,7 @@ from tilewright.verifier.wrappers.tracing.calling import Calling, Unbound
 from tilewright.verifier.wrappers.tracing.launches import compiler_patches
 from tilewright.verifier.wrappers.tracing.operations import Operations, is_fake
 from tilewright.verifier.wrappers.tracing.placement import Placement
-from tilewright.verifier.wrappers.tracing.recording import Data, Recording
+from tilewright.verifier.wrappers.tracing.recording import Data, Recording, Stopped
 
 
 def trace(payload: Data) -> Data:
@@ -30,6 +30,11 @@ def trace(payload: Data) -> Data:
             operations = _take_over(stack, recording, payload)
             function = _find(_imported(payload["path"], payload["source"]), payload["function"])
             recording.home = _definition(function)
+            for earlier in payload.get("before", ()):
+                # What goes wrong at those shapes is found when they are traced for themselves.
+                with suppress(Exception, Stopped):
+                    _twice(operations, function, earlier, [])
+                recording.gap, recording.kernels, recording.home = None, [], _definition(function)
             reply = _twice(operations, function, payload, calls)
     except MemoryError:
         raise
@@ -106,16 +111,19 @@ def _twice(operations: Operations, function: Any, payload: Data, calls: list[Cal
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             return operations.new(sizes, dtype=getattr(torch, dtype))
 
-    memories = [new([each["elements"]], each["dtype"]) for each in payload["inputs"]]
     outputs = {each["name"]: partial(new, each["sizes"], each["dtype"]) for each in payload["outputs"]}
     for _ in range(2):
+        memories = [new([each["elements"]], each["dtype"]) for each in payload["inputs"]]
         recording.begin(memories)
         inputs = {
             each["name"]: memory.as_strided(each["sizes"], each["strides"], each["offset"])
             for each, memory in zip(payload["inputs"], memories, strict=True)
         }
         calls.append(calling := Calling(payload["bind"], payload["fields"], inputs, outputs))
+        layouts = [(each.shape, each.stride(), each.storage_offset()) for each in inputs.values()]
         results = calling.results(function)
+        if layouts != [(each.shape, each.stride(), each.storage_offset()) for each in inputs.values()]:
+            recording.stop("The wrapper changes the sizes or strides of its caller's tensor, as `unsqueeze_` does.")
         with torch._C.DisableTorchFunction():
             views = [recording.view(each) if is_fake(each) else None for each in results]
         sizes = [each.storage.nbytes() for each in recording.memories]
@@ -133,7 +141,7 @@ def _refuse_state(recording: Recording, first: Data, second: Data) -> None:
     returned = [recording.memories[each["memory"]] for each in second["outputs"] if each]
     if first != second or any(each.filled_on_import or each in returned for each in kept):
         differing = (one for one, other in zip(first["steps"], [*second["steps"], None], strict=False) if one != other)
-        recording.home = next(differing, {}).get("place") or recording.home
+        recording.home = next((each["place"] for each in differing), recording.home)
         recording.stop(
             "The wrapper keeps something from its import or from an earlier call, such as a tensor that is filled "
             "once, so one call does not show what the next does."

@@ -39,8 +39,9 @@ def compiler_patches(operations: Operations, target: Any, schedule: Mapping[str,
         **unused: Any,
     ) -> None:
         asked = determine_target(target or "auto", True)
-        if asked.kind.name != own.kind.name:
-            recording.stop(f"The kernel is compiled for `{asked.kind.name}`. Verify it with such a --target.")
+        if asked.kind.name != own.kind.name or _chip(asked) not in ("", _chip(own)):
+            named = f"{asked.kind.name} {_chip(asked)}".strip()
+            recording.stop(f"The kernel is compiled for {named}. Verify it with such a --target.")
         if hook := next((name for name in _SOURCE_HOOKS if tvm.get_global_func(name, allow_missing=True)), None):
             recording.stop(f"`{hook}` rewrites the generated source, which is not modelled.")
         self.prim_func, self.target, self.execution_backend = func, own, "tvm_ffi"
@@ -65,6 +66,10 @@ def compiler_patches(operations: Operations, target: Any, schedule: Mapping[str,
     ]
 
 
+def _chip(target: Any) -> str:
+    return str(target.attrs.get({"cuda": "arch", "hip": "mcpu"}.get(target.kind.name, ""), "")).rstrip("a")
+
+
 class _Deferred(JITFunc):
     """A jit function that is rewritten when it is first used. Doing that for all is most of a package's import."""
 
@@ -74,7 +79,7 @@ class _Deferred(JITFunc):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "ir_gen" in vars(self):
             return super().__getattr__(name)
-        vars(self).update(
+        self.__dict__.update(
             {key: each for key, each in vars(prim_func(self.orig_func, eager_jit=True)).items() if key != "mode"}
         )
         return getattr(self, name)

@@ -38,9 +38,12 @@ class Operations(TorchDispatchMode):
             "clone": self._converted,
             "constant_pad_nd": self._padded,
             "cat": self._joined,
+            "stack": lambda parts, axis=0: self._joined([each.unsqueeze(axis) for each in parts], axis),
             "scalar_tensor": lambda value, **how: self.fill(self.new((), dtype=how.get("dtype")), value),
             "empty_strided": lambda sizes, strides, **how: self.new(sizes, strides, how.get("dtype")),
-            "new_empty_strided": lambda like, *layout, **how: self.new(*layout, dtype=how.get("dtype") or like.dtype),
+            "new_empty_strided": lambda like, sizes, strides, **how: self.new(
+                sizes, strides, how.get("dtype") or like.dtype
+            ),
         }
 
     @classmethod
@@ -87,7 +90,7 @@ class Operations(TorchDispatchMode):
         elif memory_format != torch.contiguous_format and not like.is_contiguous():
             # As PyTorch does: the axes keep their order in memory, and those that were broadcast keep their place.
             spread = [axis for axis in order if like.stride(axis)]
-            for place, axis in zip(spread, sorted(spread, key=lambda axis: -like.stride(axis)), strict=True):
+            for place, axis in zip(spread, sorted(spread, key=lambda axis: -like.stride()[axis]), strict=True):
                 order[place] = axis
         return self.new(like.shape, _dense(like.shape, order), dtype or like.dtype)
 

@@ -22,7 +22,7 @@ class Placement(TorchFunctionMode):
         """`kind` is PyTorch's name for the device."""
         super().__init__()
         self.operations, self.kind = operations, kind
-        self.device = NPU if kind == "npu" else torch.device(kind, None if kind == "cpu" else 0)
+        self.device = NPU if kind == "npu" else torch.device(kind if kind == "cpu" else f"{kind}:0")
         self._answers = {f"is_{each}": each == kind for each in ("cuda", "cpu", "mps", "meta")}
         self._answers |= {"device": self.device, "get_device": 0}  # type: ignore[dict-item]
 
