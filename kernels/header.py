@@ -1,5 +1,6 @@
 """The comment that opens a shipped file: the contract, the domain, and what the verifier showed of this very text."""
 
+import re
 import textwrap
 
 from tilewright.contracts.backward import link
@@ -11,6 +12,8 @@ from tilewright.verifier.candidate import HEADER_CLOSING, HEADER_OPENING
 from tilewright.verifier.report import coverage_lines
 from tilewright.verifier.verdict import Verdict
 
+# A user's contract ends its maths with the source that it relies on, which makes no sense as wrapped prose.
+_SOURCES = re.compile(r"( It relies on:|\n\n`[^`\n]+`:)\n\n```.*", re.DOTALL)
 _WIDTH, _MARGIN = 120, 12
 _UNVERIFIED = "None. This file was exported without being verified. `tilewright verify` takes it as it is."
 
@@ -24,7 +27,11 @@ def header(
     sections = {
         "Operator": [f"{contract.name} on {target.name}. {contract.summary}"],
         "Call": [use, "It needs only TileLang and PyTorch."],
-        "Contract": [signature(contract), contract.maths, f"Hash {contract.hash}, origin {contract.origin}."],
+        "Contract": [
+            signature(contract),
+            _SOURCES.sub("", contract.maths),
+            f"Hash {contract.hash}, origin {contract.origin}.",
+        ],
         "Values": [contract.valid, "The call checks sizes and dtypes, and not values."],
         "Accuracy": [contract.accuracy],
         **_evidence(verdict, "the text below this header"),

@@ -4,31 +4,7 @@
 # Call        l2_norm(x, *, eps=1e-06), with contiguous tensors on one npu device.
 #             It needs only TileLang and PyTorch.
 # Contract    x[TOKENS, WIDTH] -> result[TOKENS, WIDTH]
-#             The results are what `norms.py:l2_norm` gives, in exact arithmetic.  `norms.py`:  ````python import
-#             tilelang import tilelang.language as T import torch  from acme_ops.checks import dtype_name
-#             @tilelang.jit def _squares_kernel(width, dtype, rows=4, cols=256):     tokens = T.dynamic("tokens")
-#             @T.prim_func     def squares(x: T.Tensor((tokens, width), dtype), total: T.Tensor((tokens,), "float32")):
-#             with T.Kernel(T.ceildiv(tokens, rows), threads=256) as block:             partial =
-#             T.alloc_fragment((rows, cols), "float32")             summed = T.alloc_fragment((rows,), "float32")
-#             T.clear(partial)             for step in T.serial(T.ceildiv(width, cols)):                 for i, j in
-#             T.Parallel(rows, cols):                     if block * rows + i < tokens and step * cols + j < width:
-#             value = T.cast(x[block * rows + i, step * cols + j], "float32")                         partial[i, j] +=
-#             value * value             T.reduce_sum(partial, summed, dim=1)             for i in T.Parallel(rows):
-#             if block * rows + i < tokens:                     total[block * rows + i] = summed[i]      return squares
-#             @tilelang.jit def _scale_kernel(width, dtype, eps, cols=1024):     tokens = T.dynamic("tokens")
-#             @T.prim_func     def scale(         x: T.Tensor((tokens, width), dtype), total: T.Tensor((tokens,),
-#             "float32"), y: T.Tensor((tokens, width), dtype)     ):         with T.Kernel(tokens, T.ceildiv(width,
-#             cols), threads=256) as (row, across):             for j in T.Parallel(cols):                 if across *
-#             cols + j < width:                     y[row, across * cols + j] = T.cast(x[row, across * cols + j],
-#             "float32") * T.rsqrt(total[row] + eps)      return scale   def l2_norm(x: torch.Tensor, eps: float = 1e-6)
-#             -> torch.Tensor:     """Scales each row to length 1."""     tokens, width = x.shape     total =
-#             torch.empty(tokens, dtype=torch.float32, device=x.device)     y = torch.empty_like(x)     if tokens:
-#             _squares_kernel(width, dtype_name(x))(x, total)         _scale_kernel(width, dtype_name(x), eps)(x, total,
-#             y)     return y ````  `checks.py`:  ````python import torch   def dtype_name(x: torch.Tensor) -> str:
-#             """TileLang's name for the dtype of a tensor that these kernels can take."""     if not x.is_cuda or not
-#             x.is_contiguous():         raise ValueError("expected a contiguous tensor on the GPU")     if x.dtype not
-#             in (torch.float16, torch.bfloat16):         raise TypeError(f"expected float16 or bfloat16, not
-#             {x.dtype}")     return str(x.dtype).removeprefix("torch.") ````
+#             The results are what `norms.py:l2_norm` gives, in exact arithmetic.
 #             Hash 651cfd0c4bf8c03d, origin derived.
 # Values      Finite, within float16's range, and such that the outputs fit their dtype.
 #             The call checks sizes and dtypes, and not values.
