@@ -108,7 +108,14 @@ def build(
         codes = T.alloc_fragment((tall, words), "uint32")
         weights = T.alloc_fragment((tall, depth), "bfloat16")
         decoded = T.alloc_fragment((tall, depth // 2), "uint32")
-        T.copy(packed[part * tall, 0], codes)
+        if target in ("cuda:sm_90a", "cuda:sm_100a", "cuda:sm_120a"):
+            # TileLang frees the slot after the last statement that reads it, and TMA may then overtake a load that is
+            # still in flight. The fence prevents that, and the loop makes it part of the same statement.
+            for _ in T.serial(1):
+                T.copy(packed[part * tall, 0], codes)
+                T.fence_proxy_async()
+        else:
+            T.copy(packed[part * tall, 0], codes)
         for i, j in T.Parallel(tall, depth // 2):
             word, place = source(j)
             decoded[i, j] = e2m1(codes[i, word], place, twice(scales[i, word * 8 // run]) << 7)

@@ -102,7 +102,14 @@ def build(
         codes = T.alloc_fragment((features, words), "uint32")
         weights = T.alloc_fragment((features, depth), "bfloat16")
         decoded = T.alloc_fragment((features, depth // 2), "uint32")
-        T.copy(packed, codes)
+        if target in ("cuda:sm_90a", "cuda:sm_100a", "cuda:sm_120a"):
+            # TileLang frees the slot after the last statement that reads it, and TMA may then overtake a load that is
+            # still in flight. The fence prevents that, and the loop makes it part of the same statement.
+            for _ in T.serial(1):
+                T.copy(packed, codes)
+                T.fence_proxy_async()
+        else:
+            T.copy(packed, codes)
         for i, j in T.Parallel(features, depth // 2):
             word, place = source(j)
             decoded[i, j] = e4m3(codes[i, word] << 8 - 8 * place, twice(scales[i, word * 4 // run]) << 7)

@@ -74,12 +74,23 @@ def build(
             zeros[i, j] = zero[feature + i, (k + j * run) // group]
 
     @T.macro
-    def decode(packed, part, scales, zeros):
-        weights = T.alloc_fragment((tall, depth), dtype)
-        decoded = T.alloc_fragment((tall, depth // 2), "uint32")
+    def unpack(packed, part, scales, zeros, decoded):
         for i, j in T.Parallel(tall, depth // 2):
             codes = T.cast(packed[part * tall + i, j], "uint32") * 0x1001  # The high nibble lands in the high half.
             decoded[i, j] = dequantised(codes, zeros[i, 2 * j // run], scales[i, 2 * j // run], dtype)
+
+    @T.macro
+    def decode(packed, part, scales, zeros):
+        weights = T.alloc_fragment((tall, depth), dtype)
+        decoded = T.alloc_fragment((tall, depth // 2), "uint32")
+        if target in ("cuda:sm_90a", "cuda:sm_100a", "cuda:sm_120a"):
+            # TileLang frees the slot after the last statement that reads it, and TMA may then overtake a load that is
+            # still in flight. The fence prevents that, and the loop makes it part of the same statement.
+            for _ in T.serial(1):
+                unpack(packed, part, scales, zeros, decoded)
+                T.fence_proxy_async()
+        else:
+            unpack(packed, part, scales, zeros, decoded)
         # The copy costs nothing. Given the view itself, wgmma would read the wrong registers.
         T.copy(T.view(decoded, (tall, depth), dtype), weights)
         return weights
