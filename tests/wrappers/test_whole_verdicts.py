@@ -9,6 +9,7 @@ import pytest
 
 from tilewright import UsageError, load_contract, verify
 from tilewright.agent.start import read_start
+from tilewright.contracts.case import LAYOUTS
 from tilewright.contracts.domain import Domain, parse_workloads
 from tilewright.contracts.narrowing import parse_narrowing
 from tilewright.testing import assert_accepted
@@ -77,7 +78,7 @@ def test_a_cache_whose_key_leaves_out_the_dtype(shop):
 def test_an_acceptance_covers_real_sizes_views_and_zero_tokens(shop):
     verdict = verify(shop.address(), "rms_norm", "cuda:sm_80", device=False, views="x,weight", empty="M")
     assert (verdict.status, verdict.simulated_ir) == ("accepted", ["traced", "compiled"])
-    assert {each.layout for each in verdict.shapes if each.simulated} == {None, "offset", "sliced", "transposed"}
+    assert {each.layout for each in verdict.shapes if each.simulated} == {None, *LAYOUTS}
     assert {0, 16384} <= {each.dims["M"] for each in verdict.shapes if each.simulated}
     assert verdict.contract.hash == load_contract("rms_norm").hash
     assert all(len(each.launches) == 2 and each.estimate for each in verdict.profile.workloads)
