@@ -49,6 +49,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "not-shown": ("gap", "Less was shown than was asked for."),
     "compiler-warning": ("warning", "TileLang warned while it traced or lowered the kernel."),
     "one-thread-tile": ("warning", "The layout of a fragment puts all of it on one thread, which then works alone."),
+    "missing-fence": ("warning", "A tile that TMA fills seems to be freed while loads from it are still in flight."),
     "source-only": ("warning", "The compiled code could not be simulated, so only what the source means was checked."),
     "narrowed-domain": ("warning", "The kernel's `DOMAIN` is narrower than the contract's."),
     "kernel-reference": ("warning", "The contract's reference is another kernel, whose own mistakes count as right."),

@@ -19,6 +19,7 @@ from tilewright.contracts.targets import Target, load_target
 from tilewright.contracts.threads import one_thread
 from tilewright.verifier import sandbox
 from tilewright.verifier.compiler_text import shortened
+from tilewright.verifier.fences import missing_fence
 from tilewright.verifier.findings import Fault, Finding
 from tilewright.verifier.record import EFFORTS, Record
 from tilewright.verifier.verdict import LEVELS, STAGES, CheckedShape, ContractStamp, Evidence, Stage, Status, Verdict
@@ -122,6 +123,7 @@ def verify(
     findings += _warnings(tested, [*file.warnings, *record.warnings])
     findings += [Finding(code="narrowed-domain", message=note) for note in list(file.notes)[:5]]
     findings += record.profile.warnings() if record.profile and fault is None else []
+    findings += map(missing_fence, sorted(record.unfenced))
     findings += [Finding(code="source-only", message=record.source_only)] if record.source_only else []
     findings += [reference.caveat(file)] if reference else []
     severities = {finding.severity for finding in findings}

@@ -32,6 +32,7 @@ class Record:
         self.shapes: dict[Shape, dict[str, Any]] = defaultdict(dict)
         self.cases: Counter[str] = Counter()
         self.warnings: list[str] = []
+        self.unfenced: set[str] = set()
         self.source_only: str | None = None
         self.timed: Reply | None = None
         self.imported: Imported | None = None

@@ -1220,3 +1220,7 @@ case-lowering-time:
 - "LowerTileOp or LayoutInference takes ten seconds on my warp specialised attention kernel"
 - "Why does copying an accumulator into one stage of a shared buffer not use stmatrix?"
 - "Is it safe to reduce the Z3 resource limit to compile faster?"
+missing-fence:
+- "My dequantising GEMM on H100 gives slightly different results on every call with the same input"
+- "Do I need a proxy fence between reading a shared tile and releasing its stage to TMA?"
+- "A few output columns are wrong on the GPU although the simulator accepts the pipelined kernel"
