@@ -114,7 +114,7 @@ for contract in map(load_contract, names()):
     case = Domain(contract).shape({dim.name: 5 for dim in contract.dims}).case(contract.values[0].name)
     inputs = [each.whole() for each in make_inputs(contract, case)]
     right = contract.call(contract.reference, case, *(exact(each).clone() for each in inputs))
-    wrong = [each.flip(-1).clone() for each in stored(contract, case, right)]
+    wrong = [exact(each).flip(-1) for each in stored(contract, case, right)]
     found[contract.name] = [str(case), str(judge(contract, case, inputs, wrong))]
 print(json.dumps(found))
 """

@@ -240,7 +240,7 @@ class _Finder:
     def _find_costs(self, base: Shape) -> None:
         def products(shape: Shape) -> list[int]:
             arrays = [each.numpy() for each in _inputs(self.contract, shape.case("signed"))]
-            return [self.reference.program(shape).run(arrays, 0)[1].matrix_flops]
+            return [self.reference.program(shape).run(arrays, 0)[1].work.matrix_flops]
 
         if (first := products(base := self.domain.shape(base.dims)))[0]:
             doubled = {

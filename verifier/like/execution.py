@@ -18,7 +18,6 @@ from tilewright.verifier.program import Program
 from tilewright.verifier.simulator import numbers
 from tilewright.verifier.simulator.memory import Pointer, Storage
 from tilewright.verifier.simulator.run import Tensor, execute, facts_of, host_frame
-from tilewright.verifier.simulator.state import Work
 from tilewright.verifier.wrappers import steps
 from tilewright.verifier.wrappers.program import Wrapped
 
@@ -62,7 +61,7 @@ class Widened:
     warp: int
     has_tf32: bool
 
-    def run(self, inputs: Sequence[np.ndarray], draw: int) -> tuple[list[np.ndarray], Work]:
+    def run(self, inputs: Sequence[np.ndarray], draw: int) -> tuple[list[np.ndarray], noise.NoisyRun]:
         pairs = zip(self.memories, self.granules, strict=True)
         storages = [Storage("a tensor", "global", 8 * size, granule, written=True) for size, granule in pairs]
 
@@ -83,7 +82,7 @@ class Widened:
             host = host_frame(run, list(_arguments(step, storages)))
             host.env |= step.sizes
             execute(host)
-        return [array(part) for part in self.results], run.work
+        return [array(part) for part in self.results], run
 
 
 def _kept_as(dtype: str) -> np.dtype:

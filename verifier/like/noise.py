@@ -38,6 +38,8 @@ class NoisyRun(Run):
     draw: int = 0
     # Of the longest sum that the operator can hold at this shape, however a port divides it.
     terms: int = 1
+    # Whether a value that had been rounded to 16 bits was used.
+    used_rounded: bool = False
     moved: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = field(default_factory=list)
 
 
@@ -80,6 +82,7 @@ def _held(values: np.ndarray, run: NoisyRun, site: int, form: Format) -> np.ndar
         return numbers.convert(_tipped(values, run), dtype).astype(np.float64)
     if (fits := numbers.convert(values, dtype).astype(np.float64) == values).all():
         return values
+    run.used_rounded = True
     moved = values + (form.unit * np.abs(values) + form.floor / 2) * _scatter(values, run, 0)
     return np.where(fits, values, np.where(np.abs(moved) > form.largest, moved * np.inf, moved))
 

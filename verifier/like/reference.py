@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 # The largest of a few draws falls short of the largest that there can be.
 _MARGIN = 2.0
+# With the margin, about six standard deviations of a sum of many roundings.
+_POOLED = 1.5
 _KEPT_BYTES = 128 << 20
 # By everything that they depend on, so that the verdicts on several targets share them.
 _ANSWERS: OrderedDict[Any, list[torch.Tensor]] = OrderedDict()
@@ -111,18 +113,22 @@ class Reference:
         )
 
     def exact(self, inputs: Sequence[torch.Tensor], fields: Mapping[str, Any]) -> list[torch.Tensor]:
-        return self._remembered("exact", inputs, fields, lambda shape, arrays: self._run(shape, arrays, 0))
+        return self._remembered("exact", inputs, fields, lambda shape, arrays: self._run(shape, arrays, 0)[0])
 
     def errors(self, inputs: Sequence[torch.Tensor], fields: Mapping[str, Any]) -> list[torch.Tensor]:
         def spread(shape: Shape, arrays: list[np.ndarray]) -> list[torch.Tensor]:
             wanted = [each.cpu().double() for each in self.exact(inputs, fields)]
             most = [torch.zeros_like(each) for each in wanted]
             for draw in range(1, DRAWS + 1):
-                for largest, want, got in zip(most, wanted, self._run(shape, arrays, draw), strict=True):
+                results, used_rounded = self._run(shape, arrays, draw)
+                for largest, want, got in zip(most, wanted, results, strict=True):
                     distance = (got - want).abs().nan_to_num(torch.inf, torch.inf).masked_fill(got == want, 0)
                     torch.maximum(largest, distance, out=largest)
             pairs = zip(self.contract.results, most, wanted, strict=True)
-            return [_bound(each, want) if FORMATS[one.dtype_at(shape)].is_float else each for one, each, want in pairs]
+            return [
+                _bound(each, want, used_rounded) if FORMATS[one.dtype_at(shape)].is_float else each
+                for one, each, want in pairs
+            ]
 
         return self._remembered("errors", inputs, fields, spread)
 
@@ -151,11 +157,11 @@ class Reference:
                 _ANSWERS.popitem(last=False)
         return [each.to(inputs[0].device, copy=True) for each in _ANSWERS[key]]
 
-    def _run(self, shape: Shape, arrays: list[np.ndarray], draw: int) -> list[torch.Tensor]:
+    def _run(self, shape: Shape, arrays: list[np.ndarray], draw: int) -> tuple[list[torch.Tensor], bool]:
         program = self.program(shape)
         with self._blamed(shape):
             try:
-                results = program.run(arrays, draw)[0]
+                results, run = program.run(arrays, draw)
             except (ValueError, TypeError, IndexError, KeyError, UsageError) as error:
                 raise Fault("unsupported", f"It cannot be run in float64 ({type(error).__name__}: {error}).") from error
         forms = [FORMATS[each.dtype_at(shape)] for each in self.contract.results]
@@ -164,11 +170,24 @@ class Reference:
         return [
             torch.from_numpy(each.clip(-most, most) if most else each)
             for each, most in zip(results, limits, strict=True)
-        ]
+        ], run.used_rounded
 
 
-def _bound(spread: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
+def _bound(spread: torch.Tensor, want: torch.Tensor, used_rounded: bool) -> torch.Tensor:
     """Forms that are equal in algebra cancel at different places, so an element may also err as its row's others do."""
     size = want.abs().nan_to_num(0, 0)
     typical = size.where(size < FORMATS["float16"].largest, 0.0).mean(-1, keepdim=True)
+    if used_rounded:
+        spread = spread.maximum(_POOLED * _pooled(spread, size))
     return _MARGIN * spread + (spread > 0) * FEW_OPERATIONS * (size + typical / 2)
+
+
+def _pooled(spread: torch.Tensor, size: torch.Tensor) -> torch.Tensor:
+    """The usual spread of an element's row, or of elements of its size.
+
+    The noise for float32 is several times the real rounding, but that for 16 bits is not. So among millions of
+    elements, some would have drawn less in every draw than the trusted kernel itself loses.
+    """
+    moved = spread.where(spread > 0, torch.nan)
+    usual = moved.nanmedian(-1, keepdim=True).values.nan_to_num(0)
+    return (spread > 0) * usual.maximum((moved / size).nanmedian().nan_to_num(0, 0) * size)
