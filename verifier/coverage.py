@@ -26,6 +26,8 @@ _OWN_FAULTS = ("race", "divergent-barrier", "deadlock", "out-of-bounds", "undefi
 # Times the budget: even the kinds of values that a shape is meant to get stop there, for a very slow kernel.
 _WANTED_KINDS_GET = 30
 _STAND_IN_COST = 1.5
+# A variant that was seen only at dearer shapes gets a small one, for its other kinds of values and its compiled code.
+_DEAR_COST = 15.0
 
 
 class Coverage:
@@ -152,6 +154,7 @@ class Coverage:
         """Each variant gets every kind of values, and it and each suspicion in it are simulated as compiled."""
         examination = self._examination
         for variant, shapes in list(self._shapes.items()):
+            self._add_a_cheap_shape(variant, shapes)
             cheapest = sorted(shapes, key=lambda shape: self.simulated[shape].cost)
             for kind in (kind for kind in self._kinds if kind not in self._kinds_tried[variant]):
                 self.check_if_feasible(cheapest[0].case(kind))
@@ -165,6 +168,14 @@ class Coverage:
                 if shape not in self._as_compiled and (thorough or concerns - settled):
                     self.check_compiled(shape)
                 settled |= concerns
+
+    def _add_a_cheap_shape(self, variant: Any, shapes: list[Shape]) -> None:
+        examination, cheapest = self._examination, min(shapes, key=lambda shape: self.simulated[shape].cost)
+        if self.simulated[cheapest].cost > _DEAR_COST:
+            smaller = examination.plan.stand_ins(cheapest, lambda shape: self._variant(shape) == variant)
+            for shape in list(smaller)[-1:]:
+                self.check_if_feasible(shape.case(self._kinds[0]))
+                examination.lower_soon([shape])
 
     def smallest(self, fault: Fault) -> Fault:
         examination, record = self._examination, self._record

@@ -4,8 +4,11 @@ from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.domain import Domain
 from tilewright.contracts.targets import load_target
 from tilewright.kernels import library
+from tilewright.verifier import coverage
 from tilewright.verifier.candidate import Candidate, KernelFile
-from tilewright.verifier.plan import Plan
+from tilewright.verifier.examination import examine
+from tilewright.verifier.plan import Plan, Trial
+from tilewright.verifier.record import EFFORTS, Record
 
 
 def test_they_shrink_without_leaving_the_workloads_schedule():
@@ -29,3 +32,16 @@ def test_they_stop_short_of_a_size_at_which_the_kernel_changes():
     smallest = list(plan.stand_ins(workload, lambda shape: shape.dims["N"] >= 512))[-1]
     assert smallest.dims["N"] == 512
     assert smallest.dims["K"] < 512
+
+
+def test_compiled_code_that_was_met_only_at_a_dear_shape_is_simulated_at_a_cheap_one(monkeypatch):
+    monkeypatch.setattr(coverage, "_DEAR_COST", 0)
+    contract, target, record = load_contract("swiglu"), load_target("cuda:sm_80"), Record()
+    file, dear = KernelFile(library.find(contract, target)), contract.workloads[0].shape
+    with examine(file, Domain(contract, target), target, None, EFFORTS["default"], record, None, False) as examination:
+        covered = coverage.Coverage(examination)
+        covered.run(Trial(dear))
+        covered.complete()
+
+    (compiled,) = (shape for shape, how in record.shapes.items() if how.get("simulated_as_compiled"))
+    assert contract.elements_at(compiled) * 100 < contract.elements_at(dear)
