@@ -26,7 +26,7 @@ _OWN_FAULTS = ("race", "divergent-barrier", "deadlock", "out-of-bounds", "undefi
 # Times the budget: even the kinds of values that a shape is meant to get stop there, for a very slow kernel.
 _WANTED_KINDS_GET = 30
 _STAND_IN_COST = 1.5
-# A variant that was seen only at dearer shapes gets a small one, for its other kinds of values and its compiled code.
+# Compiled code takes several times as long to simulate as its source, and beyond this would run out of time.
 _DEAR_COST = 15.0
 
 
@@ -154,7 +154,6 @@ class Coverage:
         """Each variant gets every kind of values, and it and each suspicion in it are simulated as compiled."""
         examination = self._examination
         for variant, shapes in list(self._shapes.items()):
-            self._add_a_cheap_shape(variant, shapes)
             cheapest = sorted(shapes, key=lambda shape: self.simulated[shape].cost)
             for kind in (kind for kind in self._kinds if kind not in self._kinds_tried[variant]):
                 self.check_if_feasible(cheapest[0].case(kind))
@@ -163,19 +162,25 @@ class Coverage:
             for shape in sorted(
                 cheapest, key=lambda each: (each not in self._as_compiled, each not in examination.lowered)
             ):
-                concerns = {variant, *((each.code, each.place) for each in self._suspected(shape))}
+                concerns = self._concerns(shape)
                 thorough = examination.effort.thorough and shape in examination.lowered
                 if shape not in self._as_compiled and (thorough or concerns - settled):
-                    self.check_compiled(shape)
+                    self.check_compiled(shape if thorough else self._cheap_for(shape))
                 settled |= concerns
 
-    def _add_a_cheap_shape(self, variant: Any, shapes: list[Shape]) -> None:
-        examination, cheapest = self._examination, min(shapes, key=lambda shape: self.simulated[shape].cost)
-        if self.simulated[cheapest].cost > _DEAR_COST:
-            smaller = examination.plan.stand_ins(cheapest, lambda shape: self._variant(shape) == variant)
-            for shape in list(smaller)[-1:]:
-                self.check_if_feasible(shape.case(self._kinds[0]))
-                examination.lower_soon([shape])
+    def _concerns(self, shape: Shape) -> set[Any]:
+        return {self._variant(shape), *((each.code, each.place) for each in self._suspected(shape))}
+
+    def _cheap_for(self, shape: Shape) -> Shape:
+        """Itself, or where that is dear, the smallest stand-in with the same variant and suspicions."""
+        if self.simulated[shape].cost <= _DEAR_COST:
+            return shape
+        concerns = self._concerns(shape)
+        stand_ins = self._examination.plan.stand_ins(shape, lambda each: self._concerns(each) >= concerns)
+        for smaller in list(stand_ins)[-1:]:
+            self.check_if_feasible(smaller.case(self._kinds[0]))
+            return smaller
+        return shape
 
     def smallest(self, fault: Fault) -> Fault:
         examination, record = self._examination, self._record

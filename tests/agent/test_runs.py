@@ -27,7 +27,7 @@ def test_runs_are_listed_and_shown(repaired):
     damaged.write_text("{")
     listed = tilewright("runs", "--json", "--limit", 1000)
 
-    assert "not the record of a run" in listed.stderr
+    assert "not a record of a run" in listed.stderr
     newest = json.loads(listed.stdout)[0]
     assert (newest["id"], newest["status"], newest["attempts"], newest["tokens"]) == (repaired.run, "accepted", 2, 56)
     assert repaired.run in tilewright("runs").stdout

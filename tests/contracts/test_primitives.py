@@ -21,7 +21,9 @@ def repeated(names):
 
 
 def test_the_contracts_and_the_simulator_know_the_same_operations():
-    assert set(by_operation()) == OPERATIONS.keys() | EXTERNS.keys()
+    # A reference kernel gets operations of the verifier's own, which no source can hold.
+    written = {name for name in OPERATIONS if not name.startswith("like.")}
+    assert set(by_operation()) == written | EXTERNS.keys()
 
 
 def test_no_name_or_operation_has_two_contracts():

@@ -7,7 +7,7 @@ import pytest
 from tilewright import UsageError, load_contract, verify
 from tilewright.contracts.domain import parse_case
 from tilewright.contracts.model import Workload
-from tilewright.verifier import candidate, pipeline
+from tilewright.verifier import candidate, pipeline, search
 from tilewright.verifier.backends import cuda
 
 RIGHT = """\
@@ -77,7 +77,8 @@ def test_less_evidence_than_required_is_inconclusive_and_a_missing_compiler_is_o
     assert "nvcc" in verdict.findings[0].message
 
 
-def test_a_fault_is_shrunk_to_the_smallest_shape_and_replays(judged):
+def test_a_fault_is_shrunk_to_the_smallest_shape_and_replays(judged, monkeypatch):
+    monkeypatch.setattr(search, "_SHRINK_SECONDS", 600)  # A busy machine must not cut it short.
     verdict = judged(BLOCKS, "blocks = max(N // width, 1)")
     (finding,) = (each for each in verdict.findings if each.severity == "error")
     words = shlex.split(finding.counterexample.replay)

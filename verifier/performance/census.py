@@ -45,7 +45,7 @@ _INDEX_INSTRUCTIONS = 0.1
 def census(
     function: ir.Function, arguments: Sequence[tuple[Memory, tuple[int, ...]]], warp: int, numbers: Mapping[ir.Var, int]
 ) -> list[BlockWork]:
-    """One for each launch. `arguments` are the function's tensors, with their sizes; `numbers` are strides and scalars."""
+    """One for each launch. `arguments` are the tensors, with their sizes; `numbers` are strides and scalars."""
     walker = _Walker(warp)
     walker.env |= {name: Lanes(np.int64(number)) for name, number in numbers.items()}
     for buffer, (memory, sizes) in zip(function.params, arguments, strict=True):

@@ -25,7 +25,7 @@ from tilewright.verifier.wrappers.steps import Kernel, Trace
 _JOB = "tilewright.verifier.wrappers.tracing.job:trace"
 _REFUSALS = ("AssertionError", "ValueError", "TypeError", "NotImplementedError", "RuntimeError", "KeyError")
 _OUT_OF_REACH = {
-    "ModuleNotFoundError": "Install it beside Tilewright, or give each folder of the package an __init__.py.",
+    "ModuleNotFoundError": "Install a version that has it, or give each folder of the package an __init__.py.",
     "PermissionError": "Data files, other processes and modules imported under a computed name stay closed.",
 }
 _MOST_NOTES = 5
