@@ -177,10 +177,10 @@ class Coverage:
             return shape
         concerns = self._concerns(shape)
         stand_ins = self._examination.plan.stand_ins(shape, lambda each: self._concerns(each) >= concerns)
-        for smaller in list(stand_ins)[-1:]:
-            self.check_if_feasible(smaller.case(self._kinds[0]))
-            return smaller
-        return shape
+        if not (smaller := list(stand_ins)):
+            return shape
+        self.check_if_feasible(smaller[-1].case(self._kinds[0]))
+        return smaller[-1]
 
     def smallest(self, fault: Fault) -> Fault:
         examination, record = self._examination, self._record

@@ -25,8 +25,7 @@ class Simulated:
 
     @property
     def cost(self) -> float:
-        """Roughly seconds on one core, but counted, so that budgets come out the same on every machine."""
-        return self.work.steps * 2e-4 + self.work.global_bytes * 3e-9 + self.work.matrix_flops * 5e-11
+        return self.work.cost
 
 
 def _trial(program: Program) -> type[Trial]:

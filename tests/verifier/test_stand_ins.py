@@ -1,5 +1,7 @@
 """The smaller shapes that are simulated in place of a workload."""
 
+import pytest
+
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.domain import Domain
 from tilewright.contracts.targets import load_target
@@ -11,22 +13,24 @@ from tilewright.verifier.plan import Plan, Trial
 from tilewright.verifier.record import EFFORTS, Record
 
 
-def test_they_shrink_without_leaving_the_workloads_schedule():
+@pytest.fixture(scope="module")
+def plan():
     contract, target = load_contract("gemm"), load_target("cuda:sm_90a")
     candidate = Candidate(KernelFile(library.find("gemm", target.name)), contract, target, None)
     workload = contract.workloads[0].shape
-    plan = Plan(candidate, Domain(contract), workload, candidate.program(workload))
+    return Plan(candidate, Domain(contract), workload, candidate.program(workload))
+
+
+def test_they_shrink_without_leaving_the_workloads_schedule(plan):
+    contract, candidate, workload = plan.contract, plan.candidate, plan.contract.workloads[0].shape
     shapes = list(plan.stand_ins(workload))
 
     assert all(candidate.schedule_at(shape) == candidate.schedule_at(workload) for shape in shapes)
     assert contract.flops_at(shapes[-1]) * 1000 < contract.flops_at(workload)
 
 
-def test_they_stop_short_of_a_size_at_which_the_kernel_changes():
-    contract, target = load_contract("gemm"), load_target("cuda:sm_90a")
-    candidate = Candidate(KernelFile(library.find("gemm", target.name)), contract, target, None)
-    workload = contract.workloads[0].shape
-    plan = Plan(candidate, Domain(contract), workload, candidate.program(workload))
+def test_they_stop_short_of_a_size_at_which_the_kernel_changes(plan):
+    workload = plan.contract.workloads[0].shape
 
     assert list(plan.stand_ins(workload))[-1].dims["N"] < 512
     smallest = list(plan.stand_ins(workload, lambda shape: shape.dims["N"] >= 512))[-1]

@@ -11,8 +11,6 @@ from tilewright.verifier.simulator.frame import Frame
 from tilewright.verifier.simulator.launches import grid_of
 from tilewright.verifier.simulator.state import Run
 
-# A unit is roughly a second on one core, but counted, so that a test skips on every machine or on none.
-STEP, GLOBAL_BYTE, MATRIX_FLOP = 2e-4, 3e-9, 5e-11
 # Arithmetic on tiles is not counted, so the clock stands behind the count.
 SECONDS_PER_UNIT, LEAST_SECONDS = 10, 60
 
@@ -33,7 +31,7 @@ class BudgetedRun(Run):
 
     @property
     def cost(self) -> float:
-        return self.work.steps * STEP + self.work.global_bytes * GLOBAL_BYTE + self.work.matrix_flops * MATRIX_FLOP
+        return self.work.cost
 
     def _begin(self, launch: Launch) -> np.ndarray:
         self._launch, self._blocks = launch, math.prod(grid_of(self._host, launch))

@@ -10,10 +10,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
 from tilewright.emulation import garbage
-from tilewright.emulation.budget import MATRIX_FLOP, over_budget
+from tilewright.emulation.budget import over_budget
 from tilewright.emulation.session import Session
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.host.queries import NPU, is_cuda
+from tilewright.verifier.simulator.state import Work
 
 _CPU, _CUDA = torch.device("cpu"), torch.device("cuda", 0)
 _HALVES = (torch.float16, torch.bfloat16)
@@ -138,7 +139,7 @@ class Redirect(TorchFunctionMode):
         if func.__name__ in _MATMULS and len(inputs) == 2 and min(each.ndim for each in inputs) > 1:
             left, right = inputs
             batches = max(math.prod(each.shape[:-2]) for each in inputs)
-            cost = 2 * batches * math.prod(left.shape[-2:]) * right.shape[-1] * MATRIX_FLOP
+            cost = Work(matrix_flops=2 * batches * math.prod(left.shape[-2:]) * right.shape[-1]).cost
             if cost > self.session.budget:
                 what = f"PyTorch's product of {list(left.shape)} and {list(right.shape)}"
                 raise self.session.stop(Fault("timeout", over_budget(what, cost, self.session.budget)))

@@ -41,6 +41,11 @@ class Work:
     global_bytes: int = 0
     matrix_flops: int = 0
 
+    @property
+    def cost(self) -> float:
+        """Roughly seconds on one core, but counted, so that budgets come out the same on every machine."""
+        return self.steps * 2e-4 + self.global_bytes * 3e-9 + self.matrix_flops * 5e-11
+
 
 @dataclass
 class Run:
