@@ -101,7 +101,8 @@ def build(B, Sq, Skv, Hq, Hkv, D, dtype, causal, rows=128, cols=128, stages=1):
             kv_head = T.alloc_var("int32", init=block // key_tiles % Hkv)
             first = T.alloc_var("int32", init=block % key_tiles * rows)
             mine = first + core * half
-            skipped = T.max(first - (Skv - Sq), 0) // cols if causal else 0  # Tiles of queries that see none of these.
+            # Tiles of queries that see none of these. A shift, since TileLang may simplify a falling quotient wrongly.
+            skipped = T.max(first - (Skv - Sq), 0) >> (cols.bit_length() - 1) if causal else 0
             T.copy(k[batch, first : first + rows, kv_head, :], k_tile)
             T.copy(v[batch, first : first + rows, kv_head, :], v_tile)
 
