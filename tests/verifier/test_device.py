@@ -1,6 +1,8 @@
 """The run and profile stages. The harness is the same on any PyTorch device, so most of it is tried on the CPU."""
 
 import fcntl
+from itertools import count
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,13 +12,16 @@ from tilewright.contracts.domain import parse_case
 from tilewright.contracts.targets import load_target
 from tilewright.kernels.library import find
 from tilewright.verifier import profile
+from tilewright.verifier.candidate import Candidate, KernelFile
 from tilewright.verifier.device import job, timing, turns
+from tilewright.verifier.device.client import binary_of
 from tilewright.verifier.device.harness import Bench, Entrant
 from tilewright.verifier.device.messages import Allocation, Ceilings, Outcome, Task
 from tilewright.verifier.devices import local_device
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.verdict import Timing
 
+CORPUS = Path(__file__).parents[2] / "evals/corpus"
 SOFTMAX = load_contract("softmax")
 CASE = parse_case("M=5,N=33,dtype=float16", SOFTMAX)
 TENSORS = [Allocation(name=name, dtype="float16", sizes=(5, 33)) for name in "xy"]
@@ -59,6 +64,31 @@ def test_a_binary_is_held_to_its_guard_bands_its_inputs_and_the_bound(kernel, co
     with pytest.raises(Fault) as caught:
         Entrant(Bench(SOFTMAX, CASE, TENSORS, "cpu"), kernel, TENSORS).check(sampled=False)
     assert caught.value.code == code
+
+
+def test_bits_that_change_between_calls_are_a_race_even_within_the_bound():
+    def flickering():
+        calls = count()
+
+        def kernel(x, y):
+            right(x, y)
+            if next(calls) == 4:
+                y.view(torch.int16)[2, 7] ^= 1
+
+        return Entrant(Bench(SOFTMAX, CASE, TENSORS, "cpu"), kernel, TENSORS)
+
+    flickering().check(sampled=False, repeats=2)
+    with pytest.raises(Fault, match="different bits in `y`") as caught:
+        flickering().check(sampled=False, repeats=6)
+    assert caught.value.code == "race"
+
+
+@pytest.mark.parametrize(("name", "repeated"), [("row_tiles", True), ("shared_atomic", False)])
+def test_only_a_kernel_without_atomics_must_repeat_its_bits(name, repeated):
+    contract, file = load_contract("rms_norm"), KernelFile(CORPUS / f"right/rms_norm/{name}.py")
+    shape = contract.workloads[0].shape
+    program = Candidate(file, contract, load_target("h100"), None).program(shape)
+    assert bool(binary_of(program, contract, shape, []).repeats) == repeated
 
 
 def test_an_answer_replayed_while_on_the_clock_is_refused(monkeypatch):

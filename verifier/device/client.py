@@ -9,19 +9,30 @@ from typing import Self
 from tilewright.contracts.case import Shape
 from tilewright.contracts.model import Contract
 from tilewright.verifier import sandbox
+from tilewright.verifier.backends import backend_for
 from tilewright.verifier.backends.base import Artifact, Backend
 from tilewright.verifier.device import turns
 from tilewright.verifier.device.endings import reply_from, seconds_for
 from tilewright.verifier.device.messages import Binary, Reply, Task
 from tilewright.verifier.devices import run_on_device
+from tilewright.verifier.ir.walk import calls
 from tilewright.verifier.like.carrying import carried
 from tilewright.verifier.program import Program
 from tilewright.verifier.wrappers.program import Wrapped
 
+_REPEATS = 6
+
 
 def binary_of(program: Program, contract: Contract, shape: Shape, libraries: list[str]) -> Binary:
     steps = list(program.steps) if isinstance(program, Wrapped) else None
-    return Binary(libraries=libraries, allocations=program.allocations(contract, shape), steps=steps)
+    allocations = program.allocations(contract, shape)
+    return Binary(libraries=libraries, allocations=allocations, steps=steps, repeats=_repeats(program))
+
+
+def _repeats(program: Program) -> int:
+    """Atomics may add in any order. A device made of software is slow, and has no timing to lose a race by."""
+    atomics = any("atomic" in call.op for kernel in program.kernels for _, call in calls(kernel.function))
+    return 0 if atomics or backend_for(program.target).runs_anywhere else _REPEATS
 
 
 class DeviceClient:

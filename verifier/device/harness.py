@@ -135,13 +135,21 @@ class Entrant:
     def __call__(self) -> None:
         self._function(*self._arguments)
 
-    def check(self, sampled: bool) -> None:
+    def check(self, sampled: bool, repeats: int = 0) -> None:
         """Runs on each kind of garbage. A repeat that gives the very same bits needs no second judgement."""
         passed: list[torch.Tensor] = []
         for byte in POISONS:
-            self.poison(byte)
-            hardware.finish(self.bench.device, self)
-            outputs = [each.bytes for each in self.results[: len(self.bench.contract.results)]]
+            outputs = self._outputs_over(byte)
             if not passed or not all(map(torch.equal, passed, outputs)):
                 self.bench.check(self.results, sampled, byte)
                 passed = [each.clone() for each in outputs]
+        for _ in range(repeats):
+            for operand, before, now in zip(self.bench.contract.results, passed, self._outputs_over(byte), strict=True):
+                if not torch.equal(before, now):
+                    message = f"Two calls on the same inputs give different bits in `{operand.name}`, and the kernel "
+                    raise Fault("race", message + "has no atomics. Look for a missing barrier, wait or fence.")
+
+    def _outputs_over(self, poison: int) -> list[torch.Tensor]:
+        self.poison(poison)
+        hardware.finish(self.bench.device, self)
+        return [each.bytes for each in self.results[: len(self.bench.contract.results)]]

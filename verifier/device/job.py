@@ -108,7 +108,7 @@ def _perform(
             reached.append(place)
             try:
                 entrant = _entrant(bench, binary, load)
-                entrant.check(task.sampled)
+                entrant.check(task.sampled, binary.repeats)
                 entrants[place] = entrant
             except Fault as fault:
                 outcome.failures[place] = Failure(code=fault.code, message=fault.message, element=fault.element)

@@ -24,6 +24,8 @@ class Binary(BaseModel):
     allocations: list[Allocation]
     # A wrapper's. Without them, the one kernel is called with the allocations.
     steps: list[Step] | None = None
+    # Further calls on the same inputs, each of which must give the very same bits.
+    repeats: int = 0
 
 
 class Task(BaseModel):
