@@ -1,6 +1,5 @@
 """What it takes to go on with a run, beside its record: its options, a lock, and the runs of a command that died."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,8 +12,9 @@ from pydantic import BaseModel, ValidationError
 from tilewright.agent.keys import keys_in, without_keys
 from tilewright.agent.options import LIMITS, Options
 from tilewright.agent.record import Run, load_run, runs_folder
+from tilewright.contracts.documents import read_json
 from tilewright.contracts.errors import UsageError
-from tilewright.contracts.files import write_atomically
+from tilewright.contracts.files import digest, write_atomically
 
 
 class Setup(BaseModel, frozen=True, ser_json_inf_nan="constants"):
@@ -36,13 +36,8 @@ def save_setup(run: Run, contract: str, options: Options) -> None:
 
 
 def load_setup(run: Run) -> Setup:
-    try:
-        return Setup.model_validate_json((run.folder / "setup.json").read_bytes())
-    except (OSError, ValidationError):
-        raise UsageError(
-            f"Run {run.id} has no options that this Tilewright can read, so it cannot be resumed. "
-            f"To use its replies again, forge with --model replay:{run.path}."
-        ) from None
+    advice = f"Run {run.id} cannot be resumed. To use its replies again, forge with --model replay:{run.path}."
+    return read_json(Setup, run.folder / "setup.json", "file of options", advice)
 
 
 @contextmanager
@@ -89,7 +84,7 @@ class Command:
 def command(options: Options, facts: list[str], fresh: bool) -> Iterator[Command]:
     """Two commands are the same if only their limits differ. `facts` are what the options do not hold."""
     same = options.model_dump(mode="json", exclude=LIMITS | {"base_url"})
-    name = hashlib.sha256(json.dumps([same, facts], sort_keys=True).encode()).hexdigest()[:24]
+    name = digest(json.dumps([same, facts], sort_keys=True), 24)
     file = runs_folder() / ".begun" / f"{name}.json"
     file.parent.mkdir(parents=True, exist_ok=True)
     try:

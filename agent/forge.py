@@ -16,13 +16,14 @@ from tilewright.agent.narrowing import needed_domain
 from tilewright.agent.options import LIMITS, Options, read_options
 from tilewright.agent.record import Attempt, Run, find_run
 from tilewright.agent.result import Forged, conclude
-from tilewright.agent.start import Start, read_start, split
+from tilewright.agent.start import Start, read_start
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.files import write_atomically
 from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target, load_target
 from tilewright.kernels import library
+from tilewright.verifier.entry import split_address
 from tilewright.verifier.verdict import ContractStamp
 
 Progress = Callable[[str], None]
@@ -53,7 +54,7 @@ def forge_each(
 ) -> list[Forged]:
     """One run for each target, with its own budgets. With several, each file goes to a folder named for its target."""
     operator, asked, chips = load_contract(contract), read_options(**options), dict.fromkeys(map(load_target, targets))
-    start = read_start(*split(asked.start), asked.start_target) if asked.start else None
+    start = read_start(*split_address(asked.start), asked.start_target) if asked.start else None
     say = progress or (lambda _: None)
     several = len(chips) > 1
 
@@ -89,7 +90,7 @@ def resume(name: str, *, progress: Progress | None = None, **changes: Any) -> Fo
     if "model" in changes and setup.options.model is None and setup.options.start is None:
         raise UsageError(f"Run {run.id} took its kernel from the library, so it has no author to change. Start anew.")
     options = read_options(**dict(setup.options) | ({"base_url": None} if "model" in changes else {}) | changes)
-    start = read_start(_given(run), split(options.start)[1], options.start_target) if options.start else None
+    start = read_start(_given(run), split_address(options.start)[1], options.start_target) if options.start else None
     job = _job(load_contract(setup.contract), load_target(run.target), options, start, progress or (lambda _: None))
     return _carry_out(job, run, resumed=True)
 

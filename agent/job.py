@@ -56,7 +56,9 @@ class Job:
     def judge(self, source: Path, folder: Path, schedules: Sequence[Row] = (), users_own: bool = False) -> Candidate:
         """Exports into `folder` first, so that what is verified is the very file that the user would get."""
         try:
-            file = export(source, self.contract, self.target, folder / self.file_name, schedules)
+            file = export(
+                source, self.contract, self.target, folder / self.file_name, schedules, self.options.gradients
+            )
         except (RecursionError, MemoryError):
             return Candidate(source=source, objection="The kernel file is nested too deeply for Python to parse.")
         except UsageError as error:

@@ -2,15 +2,14 @@
 
 import ast
 from collections.abc import Iterable
-from typing import get_args
 
 from tilewright.agent.guide import extended
 from tilewright.agent.job import Job
 from tilewright.contracts.catalogue import names
 from tilewright.contracts.targets import Target
 from tilewright.kernels import library
-from tilewright.knowledge.card import Backend, Card
-from tilewright.knowledge.collection import all_cards, cards_for
+from tilewright.knowledge.card import Card
+from tilewright.knowledge.collection import all_cards, built_in_cards, cards_for
 from tilewright.knowledge.search import ask
 from tilewright.verifier.findings import Finding
 
@@ -74,6 +73,7 @@ class Material:
 
 
 def _card_backend(target: Target) -> str | None:
-    """A plug-in's backend has no cards of its own, and gets those of the one that it builds on."""
+    """A backend that has no cards of its own yet, such as a plug-in's, gets those of the one that it builds on."""
     related = (target.backend, extended(target), *target.kernel_folders)
-    return next((name for name in related if name in get_args(Backend)), None)
+    known = {backend for card in built_in_cards() for backend in card.backends}
+    return next((name for name in related if name in known), None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from tilewright.contracts.domain import Domain
+from tilewright.contracts.domain import CONSTRAINTS, Domain
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.model import Contract, Workload
 from tilewright.contracts.ranges import Range, matches
@@ -27,6 +27,8 @@ def needed_domain(
             f"Cannot read the allowed narrowing {allowed!r}: {error.errors()[0]['msg']}. "
             'Write it like a DOMAIN: {"K": {"multiple_of": 8}, "dtype": ["bfloat16"]}.'
         ) from None
+    # A project's operator may have constraints, but no kernel file can declare them, so it has to do without.
+    ranges.pop(CONSTRAINTS, None)
     domain = Domain(contract, target, ranges, workloads)
     if outside := [workload for workload in workloads or () if not matches(ranges, workload)]:
         raise UsageError(f"The allowed narrowing leaves out the workload {outside[0]}. Change one of the two.")
@@ -39,18 +41,9 @@ def objection_to(narrowed: Mapping[str, Any], needed: Domain) -> str | None:
     excess = {
         name: kept
         for name, kept in narrowed.items()
-        if not covers(Range.model_validate(kept), needed.ranges[name], whole_numbers=name in sizes)
+        if not Range.model_validate(kept).covers(needed.ranges[name], whole_numbers=name in sizes)
     }
     if not excess:
         return None
     allowed = f"only {json.dumps(needed.narrowed)} is" if needed.narrowed else "no narrowing is"
     return f"The kernel's DOMAIN narrows the contract to {json.dumps(excess)}, and {allowed} allowed."
-
-
-def covers(kept: Range, needed: Range, whole_numbers: bool = False) -> bool:
-    if needed.values is not None:
-        return all(value in kept for value in needed.values if value in needed)
-    if whole_numbers:
-        # Among multiples of 8, "at least 8" leaves nothing out.
-        needed &= Range(min=needed.snap(1), max=None if needed.max is None else needed.snap(int(needed.max)))
-    return needed & kept == needed

@@ -46,6 +46,7 @@ class Options(BaseModel, frozen=True, extra="forbid", validate_default=True):
     allow_narrowing: dict[str, Any] | None = None
     workloads: tuple[Workload, ...] | None = None
     tune: bool = True
+    gradients: bool = True
     effort: str = "default"
     require: Evidence | None = None
 

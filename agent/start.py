@@ -29,11 +29,6 @@ class Start:
         return self.written_for.backend != target.backend
 
 
-def split(address: Path) -> tuple[Path, str | None]:
-    file, _, function = address.name.partition(".py:")
-    return (address.with_name(f"{file}.py"), function) if function else (address, None)
-
-
 def read_start(file: Path, function: str | None, written_for: str | None) -> Start:
     if not file.is_file() or not 0 < file.stat().st_size <= MOST_BYTES:
         raise UsageError(f"Cannot start from {file}. Give a Python file of 1 to {MOST_BYTES:,} bytes.")

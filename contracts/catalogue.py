@@ -14,13 +14,16 @@ _OPERATORS = Path(__file__).parent / "operators"
 
 
 def names() -> list[str]:
-    return sorted(_modules())
+    return sorted(_files())
 
 
 @cache
-def _modules() -> dict[str, str]:
-    files = _OPERATORS.glob("*/[!_]*.py")
-    return {file.stem: f"tilewright.contracts.operators.{file.parent.name}.{file.stem}" for file in files}
+def _files() -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for file in sorted(_OPERATORS.glob("*/[!_]*.py")):
+        if files.setdefault(file.stem, file) != file:
+            raise UsageError(f"{files[file.stem]} and {file} would both be the operator {file.stem}. Rename one.")
+    return files
 
 
 def load_contract(name: str | Path | Contract) -> Contract:
@@ -34,11 +37,24 @@ def load_contract(name: str | Path | Contract) -> Contract:
         return _of_function(name if callable(name) else sources.load_function(*sources.split_address(str(name))))
     if str(name).endswith(".py"):
         return _from_file(Path(name).expanduser().resolve())
-    if name not in _modules():
+    if name not in _files():
         nearest = nearest_contracts(str(name), list(map(load_contract, names())))
         hint = f"Did you mean {' or '.join(nearest)}?" if nearest else "`tilewright contracts list` has the catalogue."
         raise UsageError(f"There is no contract {str(name)!r}. {hint} `tilewright contracts new` makes your own.")
-    return importlib.import_module(_modules()[str(name)]).CONTRACT
+    return _from_catalogue(_files()[str(name)])
+
+
+def _from_catalogue(file: Path) -> Contract:
+    try:
+        module = importlib.import_module(f"tilewright.contracts.operators.{file.parent.name}.{file.stem}")
+    except Exception as error:
+        raise UsageError(f"{file} fails to load{sources.failure_in([file], error)}") from error
+    if not isinstance(contract := getattr(module, "CONTRACT", None), Contract):
+        raise UsageError(f"{file} defines no `CONTRACT`. If it is a helper, start its name with _.")
+    for field, wanted in {"name": file.stem, "family": file.parent.name, "origin": "catalogue"}.items():
+        if getattr(contract, field) != wanted:
+            raise UsageError(f'For its place in the catalogue, the contract in {file} needs {field}="{wanted}".')
+    return contract
 
 
 def _of_function(function: object) -> Contract:
@@ -66,9 +82,7 @@ def _from_file(path: Path) -> Contract:
             f"or name a function that has `@tilewright.contract`, as in {path.name}:my_norm."
         )
     # A file cannot pass its own edits off as the catalogue's.
-    if contract.origin == "catalogue" and not (
-        contract.name in _modules() and contract == load_contract(contract.name)
-    ):
+    if contract.origin == "catalogue" and not (contract.name in _files() and contract == load_contract(contract.name)):
         contract = Contract(**dict(contract) | {"origin": "edited"})
     if contract.origin == "edited" and not contract.files:
         # Its hash covers the modules beside it, and its address is this file wherever the reference was written.

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from tilewright.contracts.errors import UsageError
+from tilewright.contracts.errors import UsageError, check_stored_format, explained
 
 MIB = 1 << 20
 Model = TypeVar("Model", bound=BaseModel)
@@ -95,11 +95,5 @@ def _settled_text(path: Path, kind: str, advice: str, most_bytes: int) -> str:
 
 
 def _misfit(error: ValidationError, path: Path, kind: str, advice: str) -> UsageError:
-    """A later format explains every other complaint, so it is named first."""
-    for problem in error.errors():
-        if problem["loc"] == ("format",) and type(problem["input"]) is int and "ctx" in problem:
-            known = problem["ctx"]["expected"]
-            return UsageError(f"{path} has format {problem['input']!r}, and this Tilewright reads {known}. Upgrade it.")
-    first = error.errors()[0]
-    where = ".".join(map(str, first["loc"])) or "the file"
-    return UsageError(f"{path} is not a {kind} ({where}: {first['msg']}). {advice}")
+    check_stored_format(path, error)
+    return UsageError(f"{path} is not a {kind} ({explained(error, 1)}). {advice}")

@@ -90,7 +90,7 @@ class Domain:
         ranges = {name: allowed for name, allowed in self.ranges.items() if name not in zeros}
         try:
             return matches(ranges, shape) and not self._broken(shape.fields())
-        except ZeroDivisionError:
+        except formula.NoValue:
             return False
 
     def _broken(self, fields: Mapping[str, Attribute]) -> list[str]:

@@ -1,10 +1,15 @@
-"""Writes a file so that a crash or a reader never meets half of it."""
+"""Names a file by its content, and writes it so that a crash or a reader never meets half of it."""
 
 import contextlib
+import hashlib
 import os
 import secrets
 import shutil
 from pathlib import Path
+
+
+def digest(text: str, digits: int = 16) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:digits]
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -26,6 +26,10 @@ _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
 FUNCTIONS: dict[str, Callable[..., int]] = {"ceildiv": lambda a, b: -(-a // b), "min": min, "max": max}
 
 
+class NoValue(UsageError):
+    """A formula is sound, but has no value at these sizes, as when it divides by one that is 0."""
+
+
 @cache
 def _parse(text: str) -> ast.expr:
     if len(text) > MOST_CHARACTERS:
@@ -72,4 +76,4 @@ def evaluate(text: str, known: Mapping[str, Any]) -> Any:
         return value(_parse(text))
     except (ArithmeticError, TypeError, RecursionError) as error:
         given = ", ".join(f"{name}={known[name]}" for name in names(text) if name in known)
-        raise UsageError(f"The formula {text!r} has no value{given and ' at '}{given}: {error}. Change it.") from None
+        raise NoValue(f"The formula {text!r} has no value{given and ' at '}{given}: {error}. Change it.") from None

@@ -69,15 +69,19 @@ def _modules_along(folder: Path, dotted_name: str) -> Iterator[Path]:
         yield folder / "__init__.py"
 
 
-def _imports(file: Path) -> set[tuple[int, str]]:
-    """Each import as (leading dots, dotted name). A file that does not parse has none; tracing reports why."""
+def parsed(file: Path) -> ast.Module:
+    """A file that does not parse counts as empty. Whatever runs it reports why."""
     try:
         with file.open("rb") as stream, warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(stream.read(MAX_PARSED_BYTES))
+            return ast.parse(stream.read(MAX_PARSED_BYTES))
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
-        return set()
+        return ast.parse("")
+
+
+def _imports(file: Path) -> set[tuple[int, str]]:
+    """Each import as (leading dots, dotted name)."""
     imports: set[tuple[int, str]] = set()
-    for node in ast.walk(tree):
+    for node in ast.walk(parsed(file)):
         match node:
             case ast.Import(names=names):
                 imports.update((0, alias.name) for alias in names)

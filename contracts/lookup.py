@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from tilewright.contracts.model import Contract
+from tilewright.contracts.targets import squeezed
 
 _NAME_WEIGHT, _SUMMARY_WEIGHT = 3, 2
 # Of the best score: anything further behind is noise.
@@ -30,10 +31,6 @@ def _weights(contract: Contract) -> dict[str, int]:
 
 def nearest_contracts(text: str, contracts: Sequence[Contract], limit: int = 3) -> list[str]:
     """Close spellings come first, then the contracts that share the text's rarest words."""
-
-    def squeezed(name: str) -> str:
-        return re.sub(r"[^a-z0-9]", "", name.lower())
-
     spellings = {squeezed(name): each.name for each in contracts for name in (*each.aliases, each.name)}
     spelt = [spellings[match] for match in get_close_matches(squeezed(text), spellings, limit, cutoff=0.75)]
     weights, asked = {each.name: _weights(each) for each in contracts}, _stems(text)

@@ -1,6 +1,5 @@
 """The operator contract: what a kernel must compute, on which inputs, and how closely."""
 
-import hashlib
 import inspect
 import math
 from collections.abc import Callable
@@ -14,6 +13,8 @@ from pydantic.json_schema import SkipJsonSchema
 from tilewright.contracts import formula
 from tilewright.contracts.case import Attribute, Shape
 from tilewright.contracts.dtypes import FORMATS
+from tilewright.contracts.errors import unknown
+from tilewright.contracts.files import digest
 from tilewright.contracts.ranges import Range
 from tilewright.contracts.spellings import Dtype
 
@@ -176,6 +177,22 @@ class Contract(Part):
     """How many times dearer than usual an element is to judge."""
 
     @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if lacking := [name for name in ("dims", "dtypes", "values", "workloads") if not getattr(self, name)]:
+            raise ValueError(f"`{lacking[0]}` needs at least one entry")
+        if not self.results:
+            raise ValueError("a contract needs an output, or an input that is updated in place")
+        if self.error and self.judge:
+            raise ValueError("a `judge` takes the place of `error`, so give only one")
+        for parts in ((*self.dims, *self.attributes), self.operands, self.values, self.workloads):
+            names = [each.name for each in parts]
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise ValueError(f"the name {twice[0]!r} is given twice")
+        if untried := [each.name for each in self.attributes if not each.tried]:
+            raise ValueError(f"the attribute {untried[0]!r} needs a value in `tried`")
+        return self
+
+    @model_validator(mode="after")
     def _names_resolve(self) -> Self:
         known = {dim.name for dim in self.dims} | {option.name for option in self.attributes}
         sizes = [size for operand in self.operands for size in operand.shape]
@@ -195,8 +212,12 @@ class Contract(Part):
         for names, parts in ((self.views, self.inputs), (self.empty, self.dims)):
             if strangers := set(names) - {each.name for each in parts}:
                 raise ValueError(f"`views` names inputs and `empty` dimensions, and {sorted(strangers)} is not one")
-        if not self.results:
-            raise ValueError("a contract needs an output, or an input that is updated in place")
+        stated = [
+            each.dtype for each in self.operands if each.dtype and {*formula.names(each.dtype)} - known - {"dtype"}
+        ]
+        for dtype in (*self.dtypes, *stated, *(each.dtype for each in self.workloads)):
+            if dtype not in FORMATS:
+                raise unknown("dtype", dtype, FORMATS)
         return self
 
     @property
@@ -233,11 +254,14 @@ class Contract(Part):
 
     @property
     def hash(self) -> str:
-        """Covers the declared fields and the files that hold the reference, the bound and the values."""
+        """Covers the declared fields and the files that hold the reference, the bound and the values.
+
+        Users' stored results are keyed by it. So a field that is added later is left out while it has its default.
+        """
         family = sorted(self.file.parent.glob("_[!_]*.py")) if self.origin == "catalogue" else ()
         files = (*(self.files or (self.file,)), *family)
         source = "".join(file.read_text(encoding="utf-8-sig", errors="replace") for file in files)
-        return hashlib.sha256((self.model_dump_json() + source).encode()).hexdigest()[:16]
+        return digest(self.model_dump_json() + source)
 
     def flops_at(self, shape: Shape) -> int:
         return formula.evaluate(self.flops, shape.fields())

@@ -50,6 +50,14 @@ class Range(BaseModel, frozen=True, extra="forbid"):
             multiple_of=math.lcm(self.multiple_of, other.multiple_of),
         )
 
+    def covers(self, other: "Range", whole_numbers: bool = False) -> bool:
+        if other.values is not None:
+            return all(value in self for value in other.values if value in other)
+        if whole_numbers:
+            # Among multiples of 8, "at least 8" leaves nothing out.
+            other &= Range(min=other.snap(1), max=None if other.max is None else other.snap(int(other.max)))
+        return other & self == other
+
     def snap(self, size: int) -> int | None:
         """The next size that is allowed, or the largest if there is no next. None if the range holds no size."""
         if self.values is not None:

@@ -8,7 +8,9 @@ import torch
 from pydantic import BaseModel
 
 from tilewright.contracts.case import Case, Shape
+from tilewright.contracts.derived.sources import failure_in
 from tilewright.contracts.domain import Domain
+from tilewright.contracts.errors import UsageError
 from tilewright.contracts.inputs import make_inputs
 from tilewright.contracts.judging import Miss, exact, judge, stored
 from tilewright.contracts.model import Contract
@@ -64,7 +66,18 @@ def in_float32(contract: Contract, case: Case, inputs: Sequence[torch.Tensor]) -
 
 
 @one_thread()
-def self_test(contract: Contract) -> list[Check]:
+def self_test(contract: Contract, handled: tuple[type[Exception], ...] = ()) -> list[Check]:
+    """Whatever the contract's code raises is its author's mistake, but for the errors that the caller has `handled`."""
+    try:
+        return _checks(contract)
+    except handled:
+        raise
+    except Exception as error:
+        failure = failure_in(contract.files or (contract.file,), error)
+        raise UsageError(f"The self-test of {contract.name} stops{failure}") from error
+
+
+def _checks(contract: Contract) -> list[Check]:
     cases = trial_cases(contract)
 
     @cache
@@ -82,13 +95,16 @@ def self_test(contract: Contract) -> list[Check]:
                 return case, miss
         return None
 
+    # Results of other shapes cannot be judged at all.
+    if not (fits := _fits(contract, cases, right)).passed:
+        return [fits]
     checks = []
     good: dict[str, Attempt] = {"the reference": right}
     good["float32"] = lambda case: in_float32(contract, case, inputs(case))
     for name, attempt in good.items():
         found = first_miss(attempt)
         checks.append(Check(name=f"passes {name}", passed=not found, detail="{}: {}".format(*found) if found else ""))
-    checks += [_fits(contract, cases, right), _windows_agree(contract, cases, inputs, right)]
+    checks += [fits, _windows_agree(contract, cases, inputs, right), _workloads_are_valid(contract)]
     wrong: dict[str, Attempt] = dict(_spoilt(contract, cases[0], inputs, right))
     wrong |= {each.what: partial(through, each.call) for each in contract.mistakes}
     for name, attempt in wrong.items():
@@ -123,6 +139,13 @@ def _fits(contract: Contract, cases: list[Case], right: Any) -> Check:
             if result.shape != operand.sizes(case) or (not operand.in_place and result.double().isnan().any()):
                 return Check(name=name, passed=False, detail=f"{case}: {operand.name}, {list(result.shape)}")
     return Check(name=name, passed=True)
+
+
+def _workloads_are_valid(contract: Contract) -> Check:
+    """One that is not would silently be left out of every verdict."""
+    valid = {each.name for each in Domain(contract).workloads}
+    outside = [f"{each.name} ({each.shape})" for each in contract.workloads if each.name not in valid]
+    return Check(name="has its workloads within its domain", passed=not outside, detail=", ".join(outside))
 
 
 def _windows_agree(contract: Contract, cases: list[Case], inputs: Any, right: Any) -> Check:

@@ -1,6 +1,5 @@
 """Times kernels against their peers and the roofline. Only what the verifier has just accepted gets a figure."""
 
-import hashlib
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -11,15 +10,15 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from tilewright.contracts.catalogue import load_contract
-from tilewright.contracts.errors import UsageError
-from tilewright.contracts.files import write_atomically
+from tilewright.contracts.errors import UsageError, check_stored_format
+from tilewright.contracts.files import digest, write_atomically
 from tilewright.contracts.model import Contract, Workload
 from tilewright.contracts.targets import Target, load_target
 from tilewright.kernels import library
 from tilewright.kernels.bench_report import Bench, Benched, markdown
 from tilewright.kernels.export import Row
+from tilewright.kernels.shelf import Shelf
 from tilewright.kernels.tune import device_for, stored_rows
-from tilewright.kernels.tuned import Shelf
 from tilewright.verifier import store, workers
 from tilewright.verifier.identity import Identity
 from tilewright.verifier.pipeline import verify
@@ -40,8 +39,7 @@ class _Work:
     @cached_property
     def key(self) -> str:
         shapes = [each.model_dump() for each in self.workloads or ()]
-        parts = Identity.now(self.path, self.contract), self.rows, shapes
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+        return digest(repr([*Identity.now(self.path, self.contract), self.rows, shapes]))
 
     def run(self, progress: Progress) -> Benched:
         def say(step: str) -> None:
@@ -137,7 +135,8 @@ def _earlier(folder: Path, target: Target, device: str | None, asked: bool) -> l
         report = Bench.model_validate_json((folder / JSON).read_bytes())
     except FileNotFoundError:
         return []
-    except ValidationError:
+    except ValidationError as error:
+        check_stored_format(folder / JSON, error)
         report = None
     if report and (report.target, report.device) == (target.name, device):
         return report.kernels if asked or report.pending else []

@@ -1,22 +1,21 @@
 """The record of verdicts on the library's kernels: a file for each target, which only a verdict writes to."""
 
-import hashlib
 import os
 import tempfile
 from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from tilewright.contracts.catalogue import load_contract
-from tilewright.contracts.errors import UsageError
-from tilewright.contracts.files import write_atomically
-from tilewright.contracts.imports import source_hash
+from tilewright.contracts.documents import read_json
+from tilewright.contracts.files import digest, write_atomically
 from tilewright.contracts.targets import Target, load_target
 from tilewright.kernels import library
 from tilewright.verifier import store
 from tilewright.verifier.compiler_text import shortened
+from tilewright.verifier.source import kernel_hash, read_source
 from tilewright.verifier.verdict import LEVELS, Evidence, Status, Verdict
 
 FOLDER = Path(__file__).resolve().parent / "verdicts"
@@ -38,7 +37,7 @@ class Shown(BaseModel, frozen=True):
     why: str | None = None
 
     def is_about(self, kernel: Path, contract: str) -> bool:
-        now = source_hash(kernel, kernel.read_text(encoding="utf-8")), load_contract(contract).hash
+        now = kernel_hash(kernel, read_source(kernel)), load_contract(contract).hash
         return (self.kernel_hash, self.contract_hash) == now
 
     def outranks(self, later: "Shown") -> bool:
@@ -62,19 +61,13 @@ def _path(target: Target) -> Path:
 
 def lock(target: Target, what: str = "") -> FileLock:
     """Among processes. It lies outside the record's folder, which is under version control."""
-    name = hashlib.sha256(f"{_path(target)} {what}".encode()).hexdigest()[:16]
+    name = digest(f"{_path(target)} {what}")
     return FileLock(Path(tempfile.gettempdir()) / f"tilewright-verdicts-{os.getuid()}" / name)
 
 
 def read(target: Target) -> dict[str, Shown]:
-    path = _path(target)
-    try:
-        return _File.model_validate_json(path.read_bytes()).operators
-    except FileNotFoundError:
-        return {}
-    except ValidationError as error:
-        message = f"{path} is not a record of verdicts in format 1: {error.errors()[0]['msg']}."
-        raise UsageError(f"{message} Restore it, or delete it and run `tilewright kernels sweep`.") from None
+    path, advice = _path(target), "Restore it, or delete it and run `tilewright kernels sweep`."
+    return read_json(_File, path, "record of verdicts", advice).operators if path.exists() else {}
 
 
 def note(verdict: Verdict) -> bool:

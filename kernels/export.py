@@ -1,7 +1,6 @@
 """Writes a kernel as one file that runs with only TileLang and PyTorch, and that is still a kernel file."""
 
 import ast
-import hashlib
 import keyword
 import re
 import tokenize
@@ -12,25 +11,26 @@ from typing import Any
 
 from tilewright.contracts.backward import declared_backward, link
 from tilewright.contracts.catalogue import load_contract
-from tilewright.contracts.errors import UsageError
-from tilewright.contracts.files import write_atomically
+from tilewright.contracts.errors import UsageError, check_format
+from tilewright.contracts.files import digest, write_atomically
 from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target, load_target
 from tilewright.kernels import library
 from tilewright.kernels.interface import contract_data, function_text, literal, target_data, wiring_data
 from tilewright.kernels.renaming import bound_names, free_name, used_names
-from tilewright.verifier.candidate import without_header
 from tilewright.verifier.entry import require_build
 from tilewright.verifier.postponed import without_postponing
+from tilewright.verifier.source import without_header
 
 # One row of `SCHEDULES`: the shapes that it serves, and build's arguments for them.
 Row = tuple[Mapping[str, Any], Mapping[str, Any]]
 
-_BEGIN = "# ---- Written by `tilewright kernels export` (format 2), which rewrites all down to the closing line ----\n"
+FORMAT = 2
+_OPENING = "# ---- Written by `tilewright kernels export`"
+_BEGIN = f"{_OPENING} (format {FORMAT}), which rewrites all down to the closing line ----\n"
+_FORMAT = re.compile(rf"^{_OPENING} \(format (\d{{1,9}})\)", re.MULTILINE)
 _END = "# ---- End of the exported part ----\n"
-_PART = re.compile(
-    r"^# ---- Written by `tilewright kernels export`.*?^" + re.escape(_END[:-1]) + r"\n?", re.DOTALL | re.MULTILINE
-)
+_PART = re.compile(rf"^{_OPENING}.*?^{re.escape(_END[:-1])}\n?", re.DOTALL | re.MULTILINE)
 _CODING = re.compile(r"\A((?:.*\n)?[ \t\f]*#.*?coding[:=][ \t]*)[-\w.]+")
 _RESERVED = {"build", "SPACE", "DYNAMIC", "DOMAIN", "PASS_CONFIGS", "SCHEDULES"}
 
@@ -68,12 +68,19 @@ def chosen_backward(
 
 
 def export(
-    path: Path | str, contract: Contract | str, target: Target | str, out: Path, schedules: Sequence[Row] = ()
+    path: Path | str,
+    contract: Contract | str,
+    target: Target | str,
+    out: Path,
+    schedules: Sequence[Row] = (),
+    gradients: bool = True,
 ) -> Path:
-    """A draft, with the library's backward kernel if there is one. It claims nothing: `shipping` adds the evidence."""
+    """A draft, with the library's backward kernel for `gradients`. It claims nothing: `shipping` adds the evidence."""
     contract, target = load_contract(contract), load_target(target)
     check_place(out := Path(out).expanduser().absolute(), contract)
-    text = exported_text(Path(path), contract, target, schedules, library_backward(contract, target))
+    text = exported_text(
+        Path(path), contract, target, schedules, library_backward(contract, target) if gradients else None
+    )
     try:
         write_atomically(out, text)
     except OSError as error:
@@ -111,7 +118,7 @@ def backward_source(exported: str) -> str | None:
 
 
 def is_exported(path: Path) -> bool:
-    return path.is_file() and _BEGIN.partition(" (format")[0].encode() in path.read_bytes()
+    return path.is_file() and _OPENING.encode() in path.read_bytes()
 
 
 def read_kernel(path: Path) -> str:
@@ -135,6 +142,8 @@ def _parts(path: Path, schedules: Sequence[Row]) -> tuple[str, str, str]:
     """The kernel's own source, its tuned rows, and what a user added below an earlier export."""
     path = path.expanduser().resolve()
     source = _CODING.sub(r"\1utf-8", without_header(read_kernel(path)))
+    for written in _FORMAT.findall(source):
+        check_format(path, int(written), FORMAT)
     check_standalone(source, path)
     source = without_postponing(source)
     earlier = _PART.search(source)
@@ -166,7 +175,7 @@ def _instances(contract: Contract, target: Target, backward: BackwardKernel | No
         text += f"# The backward kernel is a kernel file of its own.\n_BACKWARD_FILE = {_quoted(head + table)}\n"
     # Two files in one process must not share an operator, and PyTorch's caches know one only by its name.
     stem = contract.name if contract.name.isascii() else "kernel"
-    name = f"{stem}_{hashlib.sha256((kernel + text).encode()).hexdigest()[:8]}"
+    name = f"{stem}_{digest(kernel + text, 8)}"
     if backward:
         launcher = f"_Launcher(_BACKWARD_CONTRACT, _TARGET, _Launcher.load({backward.contract.name!r}, _BACKWARD_FILE))"
         text += f"_backward = _Operator(\n    {launcher},\n    '{name}_backward',\n)\n"

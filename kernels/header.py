@@ -8,8 +8,8 @@ from tilewright.contracts.model import Contract
 from tilewright.contracts.page import signature
 from tilewright.contracts.targets import Target
 from tilewright.kernels.interface import call_text, constant_outputs
-from tilewright.verifier.candidate import HEADER_CLOSING, HEADER_OPENING
 from tilewright.verifier.report import coverage_lines
+from tilewright.verifier.source import HEADER_CLOSING, HEADER_OPENING
 from tilewright.verifier.verdict import Verdict
 
 # A user's contract ends its maths with the source that it relies on, which makes no sense as wrapped prose.

@@ -146,6 +146,6 @@ def _reading_order(contract: Contract) -> list[tuple[str, int, int]]:
 def _is_linear(size: str, dim: str, example: dict[str, Any]) -> bool:
     try:
         at = {value: formula.evaluate(size, example | {dim: value}) for value in (0, 1, 2, 3, 2**31 - 1)}
-    except ZeroDivisionError:
+    except formula.NoValue:
         return False
     return at[1] != at[0] and all(found == at[0] + value * (at[1] - at[0]) for value, found in at.items())

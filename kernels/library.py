@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from tilewright.contracts.catalogue import load_contract, names
-from tilewright.contracts.errors import UsageError
+from tilewright.contracts.errors import UsageError, unknown
 from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target, load_target
 
@@ -50,9 +50,20 @@ def nearest(
 
 def serving(target: Target) -> dict[str, Entry]:
     """Each operator's kernel, from the first of the target's folders that has one."""
-    files = (file for folder in reversed(target.kernel_folders) for file in sorted((_ROOT / folder).glob("[!_]*.py")))
-    known = names()
+    files, known = _files(target), names()
     return {f.stem: Entry(contract=f.stem, backend=f.parent.name, path=f) for f in files if f.stem in known}
+
+
+def check_names(target: Target) -> None:
+    """A kernel that is named after no operator would be passed over in silence."""
+    for file in _files(target):
+        if file.stem not in names():
+            hint = unknown("operator", file.stem, names())
+            raise UsageError(f"{file} must be named after its operator or, as a helper, start with _. {hint}")
+
+
+def _files(target: Target) -> list[Path]:
+    return [file for folder in reversed(target.kernel_folders) for file in sorted((_ROOT / folder).glob("[!_]*.py"))]
 
 
 def _likeness(wanted: Contract, other: Contract) -> tuple[float, ...]:

@@ -1,6 +1,5 @@
 """Verifies an exported file and the backward kernel that it carries, and heads it with what was shown."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from tilewright.contracts.errors import UsageError
-from tilewright.contracts.files import write_atomically
+from tilewright.contracts.files import digest, write_atomically
 from tilewright.contracts.model import Contract, Workload
 from tilewright.contracts.targets import Target
 from tilewright.kernels.export import BackwardKernel, backward_source, exported_text, library_backward
@@ -40,11 +39,14 @@ def ship(
     target: Target,
     *,
     backward: BackwardKernel | None = None,
+    gradients: bool = True,
     verified: bool = True,
     progress: Callable[[str], None] | None = None,
 ) -> Shipped:
     """With the schedules that were tuned here. `backward` takes the place of the library's backward kernel."""
-    carried = backward or library_backward(contract, target)
+    if backward and not gradients:
+        raise UsageError("A backward kernel is for gradients. Leave out either it or --no-gradients.")
+    carried = (backward or library_backward(contract, target)) if gradients else None
     carried = carried and replace(carried, schedules=stored_rows(carried.path, carried.contract, target))
     text = exported_text(path, contract, target, stored_rows(path, contract, target), carried)
     if not verified:
@@ -97,7 +99,7 @@ def _notes(contract: Contract, target: Target) -> list[str]:
 
 def _stored(text: str, contract: Contract) -> Path:
     """In a folder of its own. It stays, so that findings replay."""
-    folder = store.home().resolve() / "cache" / "exports" / hashlib.sha256(text.encode()).hexdigest()[:16]
+    folder = store.home().resolve() / "cache" / "exports" / digest(text)
     write_atomically(path := folder / f"{contract.name}.py", text)
     return path
 

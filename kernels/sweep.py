@@ -26,6 +26,8 @@ def sweep(
     """Each verdict, once it is in the record. Several sweeps at once share the work between them."""
     from tilewright.verifier.reuse import reusing_simulations
 
+    for target in targets:
+        library.check_names(target)
     started = time.monotonic()
     for name in [load_contract(each).name for each in contracts] or names():
         with reusing_simulations():

@@ -20,7 +20,7 @@ from tilewright.contracts.model import Contract, Workload
 from tilewright.contracts.targets import Target, load_target
 from tilewright.kernels.export import Row
 from tilewright.kernels.pruning import LEAST_KEPT, shortlist
-from tilewright.kernels.tuned import Result, Shelf, shape_key
+from tilewright.kernels.shelf import Result, Shelf, shape_key
 from tilewright.verifier import workers
 from tilewright.verifier.backends import backend_for
 from tilewright.verifier.devices import borrowed, local_device

@@ -1,16 +1,18 @@
 """The card format."""
 
 import re
+from collections.abc import Collection
 from datetime import date
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from packaging.specifiers import SpecifierSet
-from pydantic import BaseModel, Field, StringConstraints, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, Field, StringConstraints, field_validator, model_validator
 
-from tilewright.contracts.documents import parse_yaml
-from tilewright.contracts.errors import UsageError, unknown
+from tilewright.contracts.documents import MIB, parse_yaml, read_text
+from tilewright.contracts.errors import UsageError, check_format, explained, unknown
+from tilewright.contracts.targets import TARGETS
 from tilewright.knowledge.examples import Example, read_examples
 from tilewright.knowledge.matching import mentions, quotes
 from tilewright.verifier.findings import CODES
@@ -18,9 +20,9 @@ from tilewright.verifier.findings import CODES
 FORMAT = 1
 MAX_CHARACTERS = 4000
 CARDS = Path(__file__).parent / "cards"
+BACKENDS = tuple(dict.fromkeys(target.backend for target in TARGETS.values()))
 
 Kind = Literal["api", "pattern", "pitfall", "error", "hardware", "case-study", "note"]
-Backend = Literal["cuda", "hip", "cutedsl", "metal", "ascend", "pto", "webgpu", "cpu"]
 Confidence = Literal["executed", "sourced", "inferred"]
 Phrase = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"\w")]
 
@@ -46,7 +48,7 @@ class FrontMatter(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
     format: Literal[1]
     title: Phrase
     kind: Kind
-    backends: tuple[Backend, ...] = Field(min_length=1)
+    backends: tuple[str, ...] = Field(min_length=1)
     tilelang: Phrase
     """The versions that it holds for, such as `==0.1.16` or `>=0.1.15,<0.2`."""
     confidence: Confidence
@@ -70,13 +72,22 @@ class FrontMatter(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
         SpecifierSet(versions)
         return versions
 
+    @field_validator("backends")
+    @classmethod
+    def _known_backends(cls, backends: tuple[str, ...]) -> tuple[str, ...]:
+        return _among(backends, BACKENDS, "backend")
+
     @field_validator("findings")
     @classmethod
     def _known_codes(cls, codes: tuple[str, ...]) -> tuple[str, ...]:
-        for code in codes:
-            if code not in CODES:
-                raise unknown("finding code", code, CODES)
-        return codes
+        return _among(codes, CODES, "finding code")
+
+
+def _among(names: tuple[str, ...], known: Collection[str], kind: str) -> tuple[str, ...]:
+    for name in names:
+        if name not in known:
+            raise unknown(kind, name, known)
+    return names
 
 
 class Card(FrontMatter, frozen=True):
@@ -134,33 +145,20 @@ def parse_card(id: str, text: str) -> Card:
     try:
         # The leading newline makes YAML's line numbers the file's.
         fields = parse_yaml("\n" + header[1])
-        if isinstance(fields, dict) and isinstance(fields.get("format"), int) and fields["format"] > FORMAT:
-            raise ValueError(f"it has format {fields['format']}, which needs a newer Tilewright")
+        check_format("it", isinstance(fields, dict) and fields.get("format"), FORMAT)
         front = FrontMatter.model_validate(fields)
         examples = tuple(read_examples(body, first_line=header[0].count("\n") + 1))
         return Card(**dict(front), id=id, text=text, body=body, examples=examples)
     except ValueError as error:
-        raise UsageError(f"Card {id} is malformed: {_explained(error)}. See docs/knowledge.md.") from None
+        raise UsageError(f"Card {id} cannot be read: {explained(error).rstrip('.')}. See docs/knowledge.md.") from None
 
 
 def read_card(path: Path) -> Card:
     """A card's id is its file's name without `.md`."""
-    try:
-        with path.open(encoding="utf-8-sig") as stream:
-            text = stream.read(10 * MAX_CHARACTERS)
-    except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(f"Cannot read the card {path}: {error}. A card is a UTF-8 Markdown file.") from None
-    return parse_card(path.stem, text)
+    return parse_card(path.stem, read_text(path, "card", "A card is a Markdown file.", MIB))
 
 
 def load_cards(folder: Path = CARDS) -> list[Card]:
     if not folder.is_dir():
         raise UsageError(f"There is no folder of cards at {folder}.")
     return [read_card(path) for path in sorted(folder.glob("[!.]*.md"))]
-
-
-def _explained(error: Exception) -> str:
-    if not isinstance(error, ValidationError):
-        return " ".join(str(error).split())
-    problems = ((".".join(map(str, item["loc"])), item["msg"].removeprefix("Value error, ")) for item in error.errors())
-    return "; ".join(f"{field}: {problem}" if field else problem for field, problem in problems).rstrip(".")

@@ -40,15 +40,15 @@ def _installed() -> str:
     return version("tilelang")
 
 
-def cards_for(code: str, message: str = "", limit: int = 2, *, withhold: str | None = None) -> list[Card]:
-    """The cards for a finding, best first. `withhold` leaves out those that hold a kernel for that contract."""
+def cards_for(code: str, message: str = "", limit: int = 2) -> list[Card]:
+    """The cards for a finding, best first."""
 
     def rank(card: Card) -> tuple[int, int, bool, int]:
         is_main = card.findings[:1] == (code,)
         return card.quoted_in(message), card.named_in(message), is_main, len(words & _words(card.title))
 
     words = _words(f"{code} {message}")
-    cards = [card for card in without(all_cards(), withhold) if code in card.findings or card.quoted_in(message)]
+    cards = [card for card in all_cards() if code in card.findings or card.quoted_in(message)]
     return sorted(cards, key=rank, reverse=True)[: max(limit, 0)]
 
 
@@ -56,10 +56,6 @@ def cards_on(findings: Iterable[Finding]) -> list[Card]:
     """The cards for what kept a kernel from being accepted."""
     faults = (finding for finding in findings if finding.severity != "warning")
     return list({card.id: card for each in faults for card in cards_for(each.code, each.message)}.values())
-
-
-def without(cards: Iterable[Card], contract: str | None) -> list[Card]:
-    return [card for card in cards if contract is None or card.contract != contract]
 
 
 def _words(text: str) -> set[str]:

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, get_args
+from typing import Any
 
 import yaml
 from markdown_it import MarkdownIt
 
 from tilewright.contracts.errors import UsageError
-from tilewright.knowledge.card import FRONT_MATTER, MAX_CHARACTERS, Backend, Card, normalised, parse_card
+from tilewright.knowledge.card import BACKENDS, FRONT_MATTER, MAX_CHARACTERS, Card, normalised, parse_card
 
 # Other tools' front matter has a title and tags. Only a card's has these.
 _CARD_FIELDS = {"confidence", "backends", "tilelang"}
@@ -44,7 +44,7 @@ def _note(id: str, title: str, text: str) -> Card:
         id=id,
         title=title[:_TITLE_CHARACTERS] if re.search(r"\w", title[:_TITLE_CHARACTERS]) else id,
         kind="note",
-        backends=get_args(Backend),
+        backends=BACKENDS,
         tilelang=">=0",
         confidence="inferred",
         text=text,

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, get_args
+from typing import get_args
 
 from pydantic import BaseModel
 
 from tilewright.contracts.errors import UsageError, unknown
 from tilewright.contracts.targets import load_target
-from tilewright.knowledge.card import Backend, Card, Kind, Source
-from tilewright.knowledge.collection import built_in_cards, outdated, without
+from tilewright.knowledge.card import BACKENDS, Card, Kind, Source
+from tilewright.knowledge.collection import built_in_cards, outdated
 from tilewright.knowledge.team import team_cards
 
 MAX_QUESTION = 100_000
@@ -38,13 +38,9 @@ def ask(
     backend: str | None = None,
     kind: str | None = None,
     *,
-    withhold: str | None = None,
     cards: Sequence[Card] | None = None,
 ) -> Answer:
-    """The best cards for a question, an API name or a pasted error.
-
-    `withhold` leaves out the cards that hold a kernel for that contract. `cards` replaces all others.
-    """
+    """The best cards for a question, an API name or a pasted error. `cards` replaces all others."""
     from tilewright.knowledge import lexical
     from tilewright.knowledge.embedder import Unavailable
     from tilewright.knowledge.index import similarities
@@ -54,7 +50,7 @@ def ask(
     if cards is None:
         own, notes = team_cards()
         cards = [*built_in_cards(), *own]
-    among = _filtered(without(cards, withhold), backend, kind)
+    among = _filtered(cards, backend, kind)
     if not among:
         return Answer(hits=[], notes=["No card is of that backend and kind."])
     try:
@@ -91,15 +87,14 @@ def _checked(text: str, limit: int) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _filtered(cards: list[Card], backend: str | None, kind: str | None) -> list[Card]:
-    if backend is not None and backend not in get_args(Backend):
+def _filtered(cards: Sequence[Card], backend: str | None, kind: str | None) -> list[Card]:
+    if backend is not None:
+        backend = backend.lower().replace("rocm", "hip")
         with suppress(UsageError):
-            backend = backend.lower().replace("rocm", "hip")
-            backend = backend if backend in get_args(Backend) else load_target(backend).backend
-    filters: tuple[tuple[str, str | None, Any], ...] = (("backend", backend, Backend), ("kind of card", kind, Kind))
-    for what, value, choices in filters:
-        if value is not None and value not in get_args(choices):
-            raise unknown(what, value, get_args(choices))
+            backend = backend if backend in BACKENDS else load_target(backend).backend
+    for what, value, choices in (("backend", backend, BACKENDS), ("kind of card", kind, get_args(Kind))):
+        if value is not None and value not in choices:
+            raise unknown(what, value, choices)
     return [card for card in cards if backend in (None, *card.backends) and kind in (None, card.kind)]
 
 

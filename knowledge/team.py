@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from tilewright.contracts.documents import read_text
+from tilewright.contracts.documents import read_json, read_text
 from tilewright.contracts.errors import UsageError, unknown
 from tilewright.contracts.files import write_atomically
 from tilewright.knowledge.card import Card
@@ -118,10 +118,7 @@ def _readable() -> Iterator[tuple[str, Document]]:
 
 
 def _load(file: Path) -> Document:
-    try:
-        return Document.model_validate_json(file.read_bytes())
-    except (OSError, ValidationError):
-        raise UsageError(f"{file} is damaged or needs a newer Tilewright. Add its note again, or upgrade.") from None
+    return read_json(Document, file, "stored note", "It is damaged: add its note again.")
 
 
 def _files(path: Path) -> list[Path]:

@@ -1,8 +1,6 @@
 """A kernel file, seen only through the sandbox."""
 
-import importlib.util
 import json
-import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +10,6 @@ from pydantic import BaseModel, ValidationError
 
 from tilewright.contracts.case import Shape
 from tilewright.contracts.errors import UsageError
-from tilewright.contracts.imports import source_hash
 from tilewright.contracts.model import Contract
 from tilewright.contracts.ranges import Range, matches
 from tilewright.contracts.spellings import Conditions
@@ -26,23 +23,14 @@ from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Place
 from tilewright.verifier.ir.reader import read
 from tilewright.verifier.program import Program
+from tilewright.verifier.source import kernel_hash, read_source
 from tilewright.verifier.static import checks
 
-MOST_BYTES = 1 << 20
 TRACE_SECONDS = 20.0
 _MOST_ROWS = 64
 _JOBS = "tilewright.verifier.jobs"
 # What `build` may ask about the target, and the field of `Target` that answers.
 _TARGET_FACTS = {"target": "name", "target_shared_bytes": "shared_bytes_per_block", "target_warp": "warp"}
-
-# A shipped file opens with a comment that quotes the hash of the rest.
-HEADER_OPENING = "# ==== Exported by Tilewright (header format 1) ====\n"
-HEADER_CLOSING = "# ==== End of the header ====\n"
-_HEADER = re.compile(rf"\A{re.escape(HEADER_OPENING)}(?:#.*\n)*?{re.escape(HEADER_CLOSING)}")
-
-
-def without_header(source: str) -> str:
-    return _HEADER.sub("", source)
 
 
 def target_facts(target: Target) -> dict[str, Any]:
@@ -88,7 +76,7 @@ class KernelFile:
     ) -> None:
         path, function = split_address(path)
         self.path, self.entry = path.expanduser().resolve(), read_entry(function, bind, views, empty)
-        self.source = _read_source(self.path)
+        self.source = read_source(self.path)
         self.warnings: list[str] = []
         # What tracing a wrapper left untried, and the contract's attributes that it was not given.
         self.notes: dict[str, None] = {}
@@ -100,9 +88,7 @@ class KernelFile:
 
     @cached_property
     def hash(self) -> str:
-        """Covers the modules beside it that it imports, and leaves out a shipped file's header."""
-        entry = self.entry.model_dump_json() if self.entry else ""
-        return source_hash(self.path, without_header(self.source) + entry)
+        return kernel_hash(self.path, self.source + (self.entry.model_dump_json() if self.entry else ""))
 
     def held_to(self, contract: Contract) -> Contract:
         """`build` describes its own tensors, which are whole and contiguous."""
@@ -165,20 +151,6 @@ class KernelFile:
     def line_of(self, start: str) -> Place | None:
         lines = enumerate(self.source.splitlines(), 1)
         return self.place(next((number for number, line in lines if line.startswith(start)), None))
-
-
-def _read_source(path: Path) -> str:
-    if not path.is_file():
-        raise UsageError(f"There is no kernel file at {path}. Give the path of a Python file that defines `build`.")
-    try:
-        if path.stat().st_size > MOST_BYTES:
-            raise UsageError(f"{path} is larger than the {MOST_BYTES >> 20} MiB that a kernel file may be.")
-        source = importlib.util.decode_source(path.read_bytes())
-    except (OSError, SyntaxError, UnicodeError) as error:
-        raise UsageError(f"Cannot read {path} as Python source: {error}. Save it as UTF-8.") from error
-    if not source.strip():
-        raise UsageError(f"{path} is empty. A kernel file defines `build`, which returns a `T.prim_func`.")
-    return source
 
 
 class Candidate:

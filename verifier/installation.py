@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 
 import tilewright
@@ -24,6 +25,13 @@ def own_code(*packages: str) -> str:
             if file.suffix in (".py", ".md", ".yaml"):
                 digest.update(file.name.encode() + file.read_bytes())
     return digest.hexdigest()
+
+
+def own_version() -> str:
+    try:
+        return metadata.version("tilewright")
+    except metadata.PackageNotFoundError:
+        return "not installed"
 
 
 def verifier_version() -> str:

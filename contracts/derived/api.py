@@ -17,7 +17,7 @@ from tilewright.contracts.derived.assembly import Subject, assemble
 from tilewright.contracts.derived.discovery import Discovered, discover
 from tilewright.contracts.derived.recipe import Recipe
 from tilewright.contracts.dtypes import FORMATS, dtype_name
-from tilewright.contracts.errors import UsageError, unknown
+from tilewright.contracts.errors import UsageError, explained, unknown
 from tilewright.contracts.files import write_atomically
 from tilewright.contracts.imports import readable_sources
 from tilewright.contracts.model import Contract
@@ -31,7 +31,7 @@ class NewContract(BaseModel, frozen=True):
     hash: str
     signature: str
     # The start of a kernel file for it.
-    kernel: str
+    outline: str
     values: list[str]
     workloads: dict[str, str]
     notes: list[str]
@@ -60,12 +60,7 @@ def new_contract(
     options["name"] = options.get("name") or named
     found = derive(subject, inputs, **options)
     made = assemble(subject, found.recipe)
-    try:
-        checks = self_test(made)
-    except Exception as error:
-        raise UsageError(
-            f"The contract's self-test stops with {type(error).__name__}: {error}. Check the function and the judge."
-        ) from error
+    checks = self_test(made)
     write_atomically(out, file.render(subject, found.recipe, function, judge))
     return described(out, made, found, checks)
 
@@ -76,7 +71,7 @@ def described(out: Path, made: Contract, found: Discovered, checks: list[Check])
         name=made.name,
         hash=made.hash,
         signature=signature(made),
-        kernel=kernel_outline(made),
+        outline=kernel_outline(made),
         values=list(found.recipe.values),
         workloads=found.recipe.workloads,
         notes=found.notes,
@@ -139,7 +134,7 @@ def as_recipe(
             }
         )
     except ValidationError as error:
-        raise UsageError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from error
+        raise UsageError(f"{explained(error, 1)}.") from error
 
 
 def _tried(given: Any) -> tuple[Any, ...]:
@@ -194,16 +189,33 @@ class Contracted:
 
 
 def contract(
-    *inputs: str, judge: Callable[..., Any] | None = None, **options: Any
+    *inputs: str,
+    outputs: Sequence[str] = (),
+    in_place: Sequence[str] = (),
+    attributes: Mapping[str, Attribute | Sequence[Attribute]] | None = None,
+    constraints: Sequence[str] = (),
+    dtypes: Sequence[str] = (),
+    shapes: Sequence[str] = (),
+    backward: bool | Sequence[str] = False,
+    judge: Callable[..., Any] | None = None,
+    allow: Sequence[str] = (),
+    name: str | None = None,
 ) -> Callable[[Callable[..., Any]], Contracted]:
     """Gives a PyTorch function a contract, as in `@tilewright.contract("x[M,N]", "bias[N]")`.
 
-    The options are `outputs`, `in_place`, `attributes`, `constraints`, `dtypes`, `workloads`, `backward`, `allow` and
-    `name`, as for `tilewright contracts new`.
+    The options are those of `tilewright contracts new`.
     """
-    known = [name for name, each in inspect.signature(derive).parameters.items() if each.kind is each.KEYWORD_ONLY]
-    if stranger := next((name for name in options if name not in known), None):
-        raise unknown("option", stranger, known)
     if not inputs or not all(isinstance(each, str) for each in inputs):
         raise UsageError('Declare the inputs, as in `@tilewright.contract("x[M,N]", "bias[N]")`.')
+    options = {
+        "outputs": outputs,
+        "in_place": in_place,
+        "attributes": attributes,
+        "constraints": constraints,
+        "dtypes": dtypes,
+        "workloads": shapes,
+        "backward": backward,
+        "allow": allow,
+        "name": name,
+    }
     return lambda function: Contracted(function, inputs, judge, options)

@@ -19,7 +19,7 @@ from tilewright.contracts.derived.recipe import Recipe
 from tilewright.contracts.derived.values import kind_of_values, whole_numbers
 from tilewright.contracts.domain import Domain, parse_case
 from tilewright.contracts.dtypes import FORMATS, dtype_name
-from tilewright.contracts.errors import UsageError
+from tilewright.contracts.errors import UsageError, explained
 from tilewright.contracts.judging import Miss, as_tuple
 from tilewright.contracts.model import Contract, Dim, Mistake, Operand, Option, Peer, Workload
 from tilewright.contracts.ranges import Range
@@ -57,7 +57,7 @@ def assemble(subject: Subject, recipe: Recipe, origin: Literal["derived", "edite
     try:
         return _with_workloads(_fields(subject, recipe) | {"origin": origin}, recipe)
     except ValidationError as error:
-        raise UsageError(f"{recipe.name}: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from error
+        raise UsageError(f"{recipe.name}: {explained(error, 1)}.") from error
 
 
 def _fields(subject: Subject, recipe: Recipe) -> dict[str, Any]:

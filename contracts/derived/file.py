@@ -1,6 +1,5 @@
 """The contract file: a recipe written out as Python, with a seal that shows whether it was edited."""
 
-import hashlib
 import json
 import os
 import re
@@ -13,10 +12,12 @@ from pydantic import ValidationError
 from tilewright.contracts.derived import sources
 from tilewright.contracts.derived.assembly import Subject, assemble
 from tilewright.contracts.derived.recipe import Recipe
-from tilewright.contracts.errors import UsageError
+from tilewright.contracts.errors import UsageError, check_format, explained
+from tilewright.contracts.files import digest
 from tilewright.contracts.imports import readable_sources
 from tilewright.contracts.model import Contract
 
+FORMAT = 1
 _SEAL = re.compile(r'^    seal="(\w*)-\w*",\n', re.MULTILINE)
 _WIDTH = 120
 _HEAD = '''"""The contract of {name}. Its error bound is derived from the function on every use.
@@ -24,7 +25,7 @@ _HEAD = '''"""The contract of {name}. Its error bound is derived from the functi
 After an edit, run `tilewright contracts check` on this file. Verdicts then give its origin as `edited`.
 """
 
-from tilewright.contracts.derived.file import derived_contract
+from tilewright.authoring import derived_contract
 
 CONTRACT = derived_contract(
     __file__,
@@ -46,7 +47,7 @@ def load_subject(function: str, judge: str | None, folder: Path, contract_file: 
     return Subject(found[0], found[1] if judge else None, tuple(dict.fromkeys(files)))
 
 
-def derived_contract(file: str, function: str, judge: str | None = None, seal: str = "", **fields: Any) -> Contract:
+def derived_contract(file: str, function: str, *, judge: str | None = None, seal: str = "", **fields: Any) -> Contract:
     path, recipe = Path(file).resolve(), read_recipe(fields)
     subject, untouched = load_subject(function, judge, path.parent, path), is_untouched(path)
     if not untouched or has_moved_on(subject, seal):
@@ -57,10 +58,11 @@ def derived_contract(file: str, function: str, judge: str | None = None, seal: s
 
 
 def read_recipe(fields: dict[str, Any]) -> Recipe:
+    check_format("It", fields.get("format"), FORMAT)
     try:
-        return Recipe(**fields)
+        return Recipe(**{name: value for name, value in fields.items() if name != "format"})
     except ValidationError as error:
-        raise UsageError(f"{'.'.join(map(str, error.errors()[0]['loc']))}: {error.errors()[0]['msg']}.") from error
+        raise UsageError(f"{explained(error)}.") from error
 
 
 def has_moved_on(subject: Subject, seal: str) -> bool:
@@ -94,7 +96,7 @@ def sealed_text(head: str, fields: dict[str, Any], subject: Subject, recipe: Rec
     """`head` opens a call, to which `fields` and then the recipe are the arguments."""
     shown = recipe.model_dump(mode="json", exclude_defaults=True).keys() | {"outputs", "constraints", "dtypes"}
     lines = []
-    for name, value in (fields | recipe.model_dump(mode="json", include=shown)).items():
+    for name, value in ({"format": FORMAT} | fields | recipe.model_dump(mode="json", include=shown)).items():
         lines += [f"    # {_COMMENTS[name]}"] if name in _COMMENTS else []
         line = f"    {name}={_python(value)},"
         if len(line) > _WIDTH and isinstance(value, list | dict):
@@ -130,7 +132,7 @@ def seen_from(folder: Path, path: Path) -> Path:
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+    return digest(text, 12)
 
 
 def _digest_of(subject: Subject) -> str:

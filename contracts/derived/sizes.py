@@ -51,7 +51,7 @@ def size_formula(seen: Sequence[tuple[Shape, int]], declared: Sequence[str]) -> 
     def fits(text: str) -> bool:
         try:
             return all(formula.evaluate(text, shape.fields()) == size for shape, size in seen)
-        except ZeroDivisionError:
+        except formula.NoValue:
             return False
 
     return next(filter(fits, guesses()), None)

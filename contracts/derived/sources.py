@@ -5,11 +5,13 @@ import sys
 import textwrap
 import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tilewright.contracts.errors import UsageError, unknown
+from pydantic import ValidationError
+
+from tilewright.contracts.errors import UsageError, explained, unknown
 from tilewright.contracts.imports import MAX_PARSED_BYTES, readable_sources
 
 # Modules that a user's file brought in. They are imported afresh for the next, which may have others of those names.
@@ -37,9 +39,7 @@ def load_module(path: Path, role: str = "user") -> types.ModuleType:
     try:
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
     except (Exception, SystemExit) as error:
-        lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(path)]
-        where = f" at line {lines[-1]}" if lines else ""
-        raise UsageError(f"{path} fails to load{where}: {type(error).__name__}: {error}") from error
+        raise UsageError(f"{path} fails to load{failure_in([path], error)}") from error
     finally:
         sys.dont_write_bytecode = writes
         # They stay at the end, for imports inside functions.
@@ -48,6 +48,15 @@ def load_module(path: Path, role: str = "user") -> types.ModuleType:
         own = (name for name in set(sys.modules) - before if name.partition(".")[0] != "tilewright")
         _borrowed.update(name for name in own if vars(sys.modules[name]).get("__file__") in files)
     return module
+
+
+def failure_in(files: Sequence[Path], error: BaseException) -> str:
+    """The end of a sentence: the last line of these files on the way to the error, and the error."""
+    own = {file.resolve() for file in files}
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if Path(each.filename).resolve() in own]
+    where = f" at line {frames[-1].lineno}" + f" of {Path(frames[-1].filename).name}" * (len(own) > 1) if frames else ""
+    what = explained(error) if isinstance(error, UsageError | ValidationError) else f"{type(error).__name__}: {error}"
+    return f"{where}: {what}"
 
 
 def split_address(address: str, folder: Path = Path()) -> tuple[Path, str]:

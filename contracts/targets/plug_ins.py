@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from tilewright.contracts.errors import check_format, explained
 from tilewright.contracts.targets.model import Target
 
 GROUP, FILE = "tilewright.targets", "targets.toml"
@@ -26,11 +27,8 @@ def add_to(targets: dict[str, Target]) -> dict[str, str]:
             if taken := [name for name in added if name in targets]:
                 raise ValueError(f"there already is a target {taken[0]}")
             targets |= added
-        except ValidationError as error:
-            problem = error.errors()[0]
-            problems[point.name] = f"{FILE}, at {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
         except (ImportError, OSError, ValueError) as error:
-            problems[point.name] = str(error)
+            problems[point.name] = str(error).rstrip(".")
     return problems
 
 
@@ -39,7 +37,12 @@ def _read(point: metadata.EntryPoint) -> dict[str, Target]:
     if spec is None or not spec.submodule_search_locations:
         raise ValueError(f"its entry point names {point.value}, which is not an installed package")
     folder = Path(spec.submodule_search_locations[0]).resolve()
-    described = _File.model_validate(tomllib.loads((folder / FILE).read_text(encoding="utf-8-sig")))
+    fields = tomllib.loads((folder / FILE).read_text(encoding="utf-8-sig"))
+    check_format(FILE, fields.get("format"))
+    try:
+        described = _File.model_validate(fields)
+    except ValidationError as error:
+        raise ValueError(f"{FILE}, at {explained(error, 1)}") from None
     return {each.name: _placed(each, folder, point.name) for each in described.target}
 
 

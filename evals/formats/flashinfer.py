@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from tilewright.contracts import formula
 from tilewright.contracts.derived import declarations
 from tilewright.contracts.derived.declarations import Declared
-from tilewright.contracts.errors import UsageError
+from tilewright.contracts.errors import UsageError, explained
 from tilewright.evals.formats.imported import Draft, Report, identifier, import_all
 
 KIND = "flashinfer"
@@ -75,8 +75,7 @@ def _read(kind: Any, text: bytes, place: object) -> Any:
     try:
         return kind.model_validate_json(text.removeprefix(b"\xef\xbb\xbf"))
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise UsageError(f"{place} is malformed at {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+        raise UsageError(f"{place} is malformed ({explained(error, 1)}).") from None
 
 
 def _workloads(root: Path, name: str) -> Iterator[Workload]:

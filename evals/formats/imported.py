@@ -9,11 +9,11 @@ from pathlib import Path
 from pprint import pformat
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from tilewright.contracts.derived.api import new_contract
 from tilewright.contracts.derived.file import is_untouched
-from tilewright.contracts.errors import UsageError
+from tilewright.contracts.errors import UsageError, check_format, check_stored_format
 from tilewright.contracts.files import write_atomically
 from tilewright.contracts.model import Contract
 from tilewright.verifier.compiler_text import shortened
@@ -76,7 +76,10 @@ def import_all(
 def _earlier(out: Path) -> list[Imported]:
     try:
         return Report.model_validate_json((out / REPORT).read_bytes()).problems
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError:
+        return []
+    except ValidationError as error:
+        check_stored_format(out / REPORT, error)
         return []
 
 
@@ -105,6 +108,7 @@ def origin_of(contract: Contract, kind: str) -> tuple[dict[str, Any], str]:
         for statement in ast.parse(source).body:
             if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == _ORIGIN:
                 origin = ast.literal_eval(statement.value)
+                check_format(path, origin.get("format"))
                 if origin.get("kind") == kind:
                     return origin, source
     raise UsageError(f"{contract.name} was not made by `tilewright {kind} import`. Give a contract that was.")

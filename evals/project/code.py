@@ -3,14 +3,13 @@
 import ast
 import os
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from tilewright.contracts.imports import MAX_PARSED_BYTES
+from tilewright.contracts.imports import parsed
 
 Definition = ast.FunctionDef | ast.ClassDef
 _NOT_SOURCE = re.compile(r"[._].*|tests?|testing|benchmarks?|build|dist|docs?|node_modules|site-packages|3rdparty")
@@ -34,7 +33,7 @@ class Code:
         self._imports: dict[Path, dict[str, list[str]]] = {}
         self._homes: dict[str, list[Path]] = defaultdict(list)
         for file in files:
-            tree = _parsed(file)
+            tree = parsed(file)
             self._modules[file] = {each.name: each for each in tree.body if isinstance(each, Definition)}
             self._imports[file] = {
                 name.asname or name.name.partition(".")[0]: f"{getattr(each, 'module', None) or ''}.{name.name}".split(
@@ -87,14 +86,6 @@ class Code:
                     used |= {kernel for kernel, _ in reached}
         bare = [(file, node.name) for node, file in kernels.items() if node not in used]
         return [found for each in (*wrappers, *bare) if (found := self.found(*each))]
-
-
-def _parsed(file: Path) -> ast.Module:
-    try:
-        with file.open("rb") as stream, warnings.catch_warnings(action="ignore"):
-            return ast.parse(stream.read(MAX_PARSED_BYTES))
-    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
-        return ast.parse("")
 
 
 def _likeness(importer: Path, path: list[str], home: Path) -> tuple[int, int]:

@@ -12,10 +12,11 @@ from pydantic import BaseModel, ValidationError
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.documents import MIB, read_text
 from tilewright.contracts.domain import parse_workloads
-from tilewright.contracts.errors import UsageError, unknown
+from tilewright.contracts.errors import UsageError, check_stored_format, explained, unknown
 from tilewright.contracts.files import write_atomically
 from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import DEFAULT_TARGET, Target, load_target
+from tilewright.verifier.entry import split_address
 from tilewright.verifier.subject import Subject
 
 if TYPE_CHECKING:
@@ -70,11 +71,8 @@ class Project:
         try:
             table = _Table.model_validate(read_document(path).unwrap().get("tool", {}).get("tilewright", {}))
         except ValidationError as error:
-            first = error.errors()[0]
-            if first["loc"] == ("format",):
-                raise UsageError(f"{path} has format {first['input']!r}, and this Tilewright reads 1.") from None
-            where = ".".join(["tool.tilewright", *map(str, first["loc"])])
-            raise UsageError(f"In {path}, {where}: {first['msg']}. {_ADVICE}") from None
+            check_stored_format(path, error)
+            raise UsageError(f"In {path}, tool.tilewright.{explained(error, 1)}. {_ADVICE}") from None
         self.targets, self.ports, self.operators = table.targets, table.ports, table.operators
 
     def address(self, written: str) -> str:
@@ -99,14 +97,14 @@ class Project:
         return found
 
     def _cells(self, name: str, wanted: set[str]) -> Iterator[Cell]:
-        from tilewright.agent.start import read_start, split
+        from tilewright.agent.start import read_start
 
         operator = self.operators[name]
         try:
             entry, contract = self.address(operator.entry), self._contract(operator)
             targets = list(dict.fromkeys(map(load_target, operator.targets or self.targets)))
             ports = {load_target(target): self.address(file) for target, file in operator.ports.items()}
-            dialect = read_start(*split(Path(entry)), None).written_for
+            dialect = read_start(*split_address(entry), None).written_for
             workloads = parse_workloads(operator.shapes, contract)
         except UsageError as error:
             raise UsageError(f"{self.path}, operator {name}: {error}") from error
@@ -115,7 +113,7 @@ class Project:
             about: dict[str, Any] = {"contract": contract.address, "target": target.name, "domain": operator.domain}
             if target in ports:
                 about["kernel"] = ports[target]
-                about |= operator.model_dump(include={"views", "empty"}) if split(Path(ports[target]))[1] else {}
+                about |= operator.model_dump(include={"views", "empty"}) if split_address(ports[target])[1] else {}
             elif target.dialect == dialect.dialect:
                 about |= {"kernel": entry} | operator.model_dump(include={"bind", "views", "empty"})
             subject = Subject.model_validate(about | {"workloads": workloads}) if "kernel" in about else None

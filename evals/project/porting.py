@@ -1,6 +1,5 @@
 """`forge --all`: gets a kernel for each operator and target that has no accepted one, and lists it in the project."""
 
-import hashlib
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,11 +9,11 @@ from pydantic import BaseModel, ValidationError
 
 from tilewright.agent.forge import forge, resume
 from tilewright.agent.options import LIMITS, read_options
-from tilewright.agent.record import find_run
+from tilewright.agent.record import find_run, runs_folder
 from tilewright.agent.result import Forged
 from tilewright.contracts.domain import parse_workloads
 from tilewright.contracts.errors import UsageError
-from tilewright.contracts.files import write_atomically
+from tilewright.contracts.files import digest, write_atomically
 from tilewright.contracts.narrowing import parse_narrowing
 from tilewright.evals.project.file import Cell, Project
 from tilewright.evals.suites.cases import Kernel, Settings
@@ -22,7 +21,6 @@ from tilewright.evals.suites.loading import case_of
 from tilewright.evals.suites.report import Result
 from tilewright.evals.suites.running import run_case
 from tilewright.kernels import library
-from tilewright.verifier import store
 from tilewright.verifier.candidate import KernelFile
 from tilewright.verifier.entry import split_address
 
@@ -87,7 +85,7 @@ def _forge(project: Project, cell: Cell, fresh: bool, say: Callable[[str], None]
         own |= {"start": None, "start_target": None}
     fixed = sorted((name, value) for name, value in (options | own).items() if name not in changeable)
     facts = cell.target.name, cell.contract.hash, KernelFile(cell.entry).hash, fixed
-    note = store.home() / "runs" / ".projects" / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.json"
+    note = runs_folder() / ".projects" / f"{digest(repr(facts), 24)}.json"
     earlier = None
     with suppress(OSError, ValidationError, UsageError):
         earlier = None if fresh else find_run(_Begun.model_validate_json(note.read_bytes()).run)

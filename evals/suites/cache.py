@@ -1,6 +1,5 @@
 """Finished work, stored by everything that it depends on. It is also how an evaluation that was killed goes on."""
 
-import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from tilewright.contracts.files import write_atomically
+from tilewright.contracts.files import digest, write_atomically
 from tilewright.evals.suites.report import Judged
 from tilewright.verifier import store, workers
 from tilewright.verifier.installation import own_code
@@ -21,7 +20,7 @@ class _Entry(BaseModel):
 
 def key_of(*parts: Any) -> str:
     rests_on = workers.installations(), own_code("evals/suites")
-    return hashlib.sha256(json.dumps([rests_on, *parts], sort_keys=True, default=str).encode()).hexdigest()[:32]
+    return digest(json.dumps([rests_on, *parts], sort_keys=True, default=str), 32)
 
 
 def fetch(key: str) -> Judged | None:
@@ -49,4 +48,4 @@ def prompts() -> str:
     from tilewright.knowledge.team import team_cards
 
     texts = [own_code("agent", "knowledge", "kernels"), *(card.text for card in team_cards()[0])]
-    return hashlib.sha256("\0".join(texts).encode()).hexdigest()
+    return digest("\0".join(texts), 12)

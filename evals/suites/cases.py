@@ -22,6 +22,7 @@ from tilewright.kernels.tune import device_for
 from tilewright.verifier import workers
 from tilewright.verifier.bundle import evidence
 from tilewright.verifier.findings import Fault
+from tilewright.verifier.installation import own_version
 from tilewright.verifier.subject import Subject
 from tilewright.verifier.verdict import Evidence, Verdict, WorkloadProfile
 
@@ -208,7 +209,8 @@ class Task(_OnATarget):
         if stored and not stored.unfinished:
             return stored, True
         options: dict[str, Any] = settings.agent | {"start": self.start, "allow_narrowing": self.allow_narrowing}
-        options |= {"workloads": self.workloads, "require": self.require, "effort": settings.effort}
+        # Nobody uses the file, so verifying the library's backward kernel for it would only cost time.
+        options |= {"gradients": False, "workloads": self.workloads, "require": self.require, "effort": settings.effort}
         if options["model"].startswith("relay:"):
             options["model"] += "/" + re.sub(r"\W", "_", f"{self}_{number + 1}")
         how: dict[str, Any] = {"out": cache.folder() / key, "progress": settings.progress}
@@ -242,6 +244,7 @@ def _from_verdict(verdict: Verdict, **facts: Any) -> Judged:
         "imported": bool(verdict.imported) or None,
         "reference": verdict.contract.reference,
         "measures": [_measure(each) for each in profile.workloads] if profile else [],
+        "estimated_by": profile and own_version(),
         "code": code,
     }
     return Judged(**fields | facts)

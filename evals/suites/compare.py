@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import mean, median
 
-from tilewright.agent.narrowing import covers
 from tilewright.contracts.domain import CONSTRAINTS
 from tilewright.contracts.ranges import Range
 from tilewright.evals.suites.report import Difference, Judged, Measure, Result
@@ -19,8 +18,9 @@ _SPREADS = 2
 _MOST_NOISE = 0.5
 # An estimate is rough: the simulator counts in a sample of the blocks.
 LEAST_COUNTED_CHANGE = 0.10
+_MODELLED = "modelled_microseconds"
 _COUNTS = {
-    "modelled_microseconds": "modelled time in µs",
+    _MODELLED: "modelled time in µs",
     "counted_bytes": "counted bytes of global memory",
     "counted_matrix_flops": "counted matrix FLOPs",
 }
@@ -99,7 +99,7 @@ def _domains(new: Judged, old: Judged) -> Iterator[Found]:
     for name in sorted({*new.narrowed, *old.narrowed}):
         now, before = new.narrowed.get(name), old.narrowed.get(name)
         if now != before:
-            wider = now is None or (before and covers(Range.model_validate(now), Range.model_validate(before)))
+            wider = now is None or (before and Range.model_validate(now).covers(Range.model_validate(before)))
             wider = set(now or ()) <= set(before or ()) if name == CONSTRAINTS else wider
             how = "widens" if wider else "narrows"
             yield Found(f"its DOMAIN {how}: {name} from {before or 'any'} to {now or 'any'}", worse=not wider)
@@ -114,7 +114,10 @@ def _workloads(new: Judged, old: Judged) -> Iterator[Found]:
         if before := earlier.get(now.shape):
             timed = new.device == old.device and bool(now.time and before.time)
             yield from _times(now, before) if timed else ()
-            yield from _resources(now, before, decide=not timed or _says_nothing(now, before))
+            # Where there is a clock, it decides. Where there is none, more spills or a worse estimate do.
+            decide = not timed or _says_nothing(now, before)
+            yield from _resources(now, before, decide)
+            yield from _estimates(now, before, decide, same_release=new.estimated_by == old.estimated_by)
 
 
 def _ratio_and_noise(now: Measure, before: Measure) -> tuple[float, float]:
@@ -145,18 +148,24 @@ def _times(now: Measure, before: Measure) -> Iterator[Found]:
 
 
 def _resources(now: Measure, before: Measure, decide: bool) -> Iterator[Found]:
-    """Where there is a clock, it decides. Where there is none, more spills or a worse estimate are regressions."""
     at = f"at {now.workload}"
     if now.registers and before.registers and now.registers != before.registers:
         yield Found(f"registers {at}: {before.registers} to {now.registers}")
     if now.spill_bytes is not None and before.spill_bytes is not None and now.spill_bytes != before.spill_bytes:
         more = now.spill_bytes > before.spill_bytes
         yield Found(f"bytes spilled {at}: {before.spill_bytes} to {now.spill_bytes}", worse=decide and more)
+
+
+def _estimates(now: Measure, before: Measure, decide: bool, same_release: bool) -> Iterator[Found]:
+    """Another release may model the same kernel's time differently. What is counted does not depend on a model."""
     for count, what in _COUNTS.items():
         ours, theirs = getattr(now, count), getattr(before, count)
         if ours and theirs and abs(ours - theirs) > LEAST_COUNTED_CHANGE * theirs:
-            reason = f"{what} {at}: {theirs:,} to {ours:,} ({ours / theirs - 1:+.0%}); an estimate"
-            yield Found(reason, worse=decide and ours > theirs)
+            reason = f"{what} at {now.workload}: {theirs:,} to {ours:,} ({ours / theirs - 1:+.0%}); an estimate"
+            if count == _MODELLED and not same_release:
+                yield Found(f"{reason}, by another release of Tilewright. Save the baseline again")
+            else:
+                yield Found(reason, worse=decide and ours > theirs)
 
 
 def _sources(new: Judged, old: Judged) -> Iterator[Found]:

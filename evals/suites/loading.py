@@ -95,8 +95,8 @@ def case_of(cell: Cell) -> Kernel | Unported:
 
 def _library(targets: list[Target]) -> Iterator[Case]:
     for target in targets:
-        for entry in sorted(library.nearest(names()[0], target, limit=len(names())), key=lambda each: each.contract):
-            yield Kernel(entry.contract, load_contract(entry.contract), target, path=entry.path)
+        for name, entry in sorted(library.serving(target).items()):
+            yield Kernel(name, load_contract(name), target, path=entry.path)
 
 
 def _verifier(targets: list[Target]) -> Iterator[Case]:

@@ -49,6 +49,8 @@ class Judged(BaseModel, frozen=True):
     # The kernel that its contract takes as right, if it takes one.
     reference: str | None = None
     measures: list[Measure] = []
+    # The version of Tilewright that made the estimates among them.
+    estimated_by: str | None = None
     # The kernel's text if it was not accepted, and the generated source at its first workload if it was.
     code: str | None = None
     generated: str | None = None

@@ -18,6 +18,7 @@ from tilewright.evals.suites.loading import load_suite
 from tilewright.evals.suites.metrics import metrics
 from tilewright.evals.suites.report import Difference, Report, Result
 from tilewright.verifier import workers
+from tilewright.verifier.installation import own_version
 from tilewright.verifier.pipeline import tilelang_version
 
 # A kernel is slower only if it is so, at one and the same workload, in every one of this many verdicts.
@@ -153,12 +154,13 @@ def _check(cases: list[Case], settings: Settings, baseline: Report | None) -> No
 
 
 def _setting(cases: list[Case], results: list[Result], settings: Settings) -> dict[str, str]:
-    setting = {"tilelang": tilelang_version(), "torch": metadata.version("torch"), "effort": settings.effort}
+    setting = {"tilewright": own_version(), "tilelang": tilelang_version(), "torch": metadata.version("torch")}
+    setting["effort"] = settings.effort
     if devices := {judged.device for each in results for judged in each.judged if judged.device}:
         setting["device"] = ", ".join(sorted(devices))
     if any(case.kind == "task" for case in cases):
         kind, _, _ = (model := settings.agent["model"]).partition(":")
         setting |= {name: str(value) for name, value in settings.agent.items() if name != "base_url"}
         setting |= {"model": kind if kind in ("relay", "replay") else model, "samples": str(settings.samples)}
-        setting["prompts"] = prompts()[:12]
+        setting["prompts"] = prompts()
     return setting

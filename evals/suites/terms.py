@@ -11,7 +11,6 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tilewright.agent.narrowing import covers
 from tilewright.contracts.case import Case
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.domain import Domain
@@ -111,7 +110,7 @@ def concessions(new: Terms, old: Terms) -> list[str]:
     found = [
         f"narrows {name} from {before} to {new.ranges.get(name, 'nothing')}"
         for name, before in old.ranges.items()
-        if name not in new.ranges or not covers(Range.model_validate(new.ranges[name]), Range.model_validate(before))
+        if name not in new.ranges or not Range.model_validate(new.ranges[name]).covers(Range.model_validate(before))
     ]
     found += [f"has the new constraint {rule}" for rule in new.constraints if rule not in old.constraints]
     found += [f"no longer tries `{kind}` values" for kind in old.values if kind not in new.values]

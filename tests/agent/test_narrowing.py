@@ -43,3 +43,9 @@ def test_a_malformed_allowance_is_a_usage_error(allowed):
 def test_an_allowance_cannot_drop_the_users_own_workload():
     with pytest.raises(UsageError, match="leaves out the workload"):
         domain({"K": {"multiple_of": 8}}, [Workload(name="mine", dims={"M": 4, "N": 4, "K": 7})])
+
+
+def test_a_projects_constraint_is_not_offered_since_no_kernel_file_can_declare_it():
+    square = [Workload(name="mine", dims={"M": 8, "N": 8, "K": 8})]
+
+    assert domain({"constraints": ["M==N"], "K": {"multiple_of": 8}}, square).narrowed.keys() == {"K"}

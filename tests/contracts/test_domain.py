@@ -83,3 +83,13 @@ def test_an_edited_copy_of_a_catalogue_contract_says_so(tmp_path):
 
     assert (edited.origin, GEMM.origin) == ("edited", "catalogue")
     assert edited.hash != GEMM.hash
+
+
+def test_an_empty_dimension_that_a_constraint_divides_by_is_outside_the_domain():
+    domain = Domain(ATTENTION.model_copy(update={"empty": ("B", "Hkv")}))
+    usual = domain.shape({})
+
+    assert [usual.model_copy(update={"dims": usual.dims | {name: 0}}) in domain for name in ("B", "Hkv")] == [
+        True,
+        False,
+    ]

@@ -390,7 +390,7 @@ def tf32(x):
 )
 def test_a_rounding_passes_only_where_it_is_allowed_by_name(allowance, dtype, function, kernel):
     def passes(*allow):
-        made = tilewright.contract("x[M,N]", "y[M,N]", dtypes=[dtype], workloads=["M=40,N=48"], allow=allow)(function)
+        made = tilewright.contract("x[M,N]", "y[M,N]", dtypes=[dtype], shapes=["M=40,N=48"], allow=allow)(function)
         return first_miss(made.contract, by_position(kernel)) is None
 
     assert (passes(), passes(allowance)) == (False, True)

@@ -14,13 +14,14 @@ from tilewright.evals.suites.running import run_case
 from tilewright.verifier.verdict import Timing
 
 
-def kernel(time=None, spread=0.01, device="a card", narrowed=None, status="accepted", **measure):
+def kernel(time=None, spread=0.01, device="a card", narrowed=None, status="accepted", release="1", **measure):
     timing = time and Timing(microseconds=time, spread=spread)
     judged = Judged(
         status=status,
         evidence="timed" if time else "simulated",
         device=device if time else None,
         narrowed=narrowed or {},
+        estimated_by=release,
         measures=[Measure(workload="w", shape="M=1", time=timing, **measure)] * (status == "accepted"),
     )
     outcome = "passed" if status == "accepted" else "failed"
@@ -46,6 +47,8 @@ def kernel(time=None, spread=0.01, device="a card", narrowed=None, status="accep
         (kernel(counted_bytes=100), kernel(counted_bytes=105), False, None),
         (kernel(counted_bytes=100), kernel(counted_bytes=200), True, "an estimate"),
         (kernel(modelled_microseconds=5), kernel(modelled_microseconds=6), True, "modelled time"),
+        (kernel(modelled_microseconds=5), kernel(modelled_microseconds=6, release="2"), False, "another release"),
+        (kernel(counted_bytes=100), kernel(counted_bytes=200, release="2"), True, "an estimate"),
         (kernel(), kernel(narrowed={"K": {"multiple_of": 8}}), True, "DOMAIN narrows"),
         (kernel(narrowed={"K": {"multiple_of": 8}}), kernel(narrowed={"K": {"multiple_of": 16}}), True, "narrows"),
         (kernel(narrowed={"K": {"multiple_of": 8}}), kernel(narrowed={"K": {"multiple_of": 4}}), False, "widens"),

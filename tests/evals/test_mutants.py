@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.evals.mutants import Subject, choose, mutants_of, right_kernels
-from tilewright.evals.mutation_operators import OPERATORS
+from tilewright.evals.mutation.mutants import Subject, choose, mutants_of, right_kernels
+from tilewright.evals.mutation.operators import OPERATORS
 
 SOURCE = """\
 import tilelang.language as T

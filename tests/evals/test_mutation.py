@@ -6,12 +6,12 @@ import torch
 from tilewright.contracts.case import Shape
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.errors import UsageError
-from tilewright.evals import trials, usual_rule
-from tilewright.evals.equivalence import first_difference, same_outputs
-from tilewright.evals.mutants import Change, mutants_of, right_kernels
-from tilewright.evals.mutation_score import as_text, score
-from tilewright.evals.results import Results, Row
-from tilewright.evals.study import Study, run
+from tilewright.evals.mutation import trials, usual_rule
+from tilewright.evals.mutation.equivalence import first_difference, same_outputs
+from tilewright.evals.mutation.mutants import Change, mutants_of, right_kernels
+from tilewright.evals.mutation.results import Results, Row
+from tilewright.evals.mutation.score import as_text, score
+from tilewright.evals.mutation.study import Study, run
 from tilewright.verifier.program import Allocation
 
 TARGET = "cuda:sm_90a"

@@ -16,23 +16,7 @@ from tilewright.contracts.errors import UsageError
 from tilewright.evals.suites.loading import load_suite
 from tilewright.verifier import pipeline, workers
 
-RIGHT = """\
-import tilelang.language as T
-
-DYNAMIC = ["M"]
-DOMAIN = {"M": {"max": 4}, "N": [24], "dtype": ["float16"]}
-
-
-def build(M, N, dtype):
-    @T.prim_func
-    def kernel(x: T.Tensor((M, 2 * N), dtype), y: T.Tensor((M, N), dtype)):
-        with T.Kernel(M, threads=32) as row:
-            for j in T.Parallel(N):
-                gate = T.cast(x[row, j], "float32")
-                y[row, j] = T.cast(x[row, N + j], "float32") * (gate / (1 + T.exp(-gate)))
-
-    return kernel
-"""
+RIGHT = (Path(__file__).parents[1] / "tiny_swiglu.py").read_text()
 BROKEN = RIGHT.replace("T.exp(-gate)))", "T.exp(gate)))  # <script>document.title = 'run'</script> \x1b")
 WASTEFUL = RIGHT.replace("for j in T.Parallel(N):", "for _, j in T.grid(4, N):").replace("threads=32", "threads=1")
 SUITE = "kernels:\n- {name: gate, file: swiglu.py, contract: swiglu, shapes: ['M=4,N=24,dtype=float16']}\n"
@@ -148,7 +132,7 @@ def test_kernels_are_evaluated_without_what_search_the_agent_and_the_page_need(p
 
 def test_the_pytest_helper(project):
     [case] = testing.cases("suite.yaml")
-    testing.assert_passes(case, "base.json")
+    testing.assert_passes(case, baseline="base.json")
     project.write_text(BROKEN)
     with pytest.raises(AssertionError, match=r"(?s)wrong-value at line 13.*tilewright verify swiglu\.py"):
         testing.assert_accepted(project, "swiglu", shapes=["M=4,N=24,dtype=float16"])

@@ -12,7 +12,7 @@ from tilewright.contracts.errors import UsageError
 from tilewright.contracts.judging import as_tuple
 from tilewright.contracts.targets import load_target
 from tilewright.kernels import library
-from tilewright.kernels.export import export
+from tilewright.kernels.export import backward_source, export
 from tilewright.kernels.renaming import free_name
 
 TARGET = "cuda:sm_90a"
@@ -48,6 +48,23 @@ def test_needs_only_tilelang_and_torch(tmp_path):
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     assert {module.split(".")[0] for module in modules} - set(sys.stdlib_module_names) == {"tilelang", "torch"}
+
+
+def test_the_backward_kernel_can_be_left_out(tmp_path):
+    kernel, out = library.find("rms_norm", TARGET), tmp_path / "out.py"
+    carried = [backward_source(export(kernel, "rms_norm", TARGET, out, (), each).read_text()) for each in (True, False)]
+
+    assert "rms_norm_bwd" in carried[0] and carried[1] is None
+
+
+def test_a_size_that_divides_by_a_dimension_is_asked_for_and_not_solved(tmp_path):
+    swiglu = load_contract("swiglu")
+    inputs = (swiglu.inputs[0].model_copy(update={"shape": ("M", "ceildiv(M, N)")}),)
+    contract = swiglu.model_copy(update={"inputs": inputs})
+
+    assert (
+        "def swiglu(x, *, N)" in export(library.find(swiglu, TARGET), contract, TARGET, tmp_path / "o.py").read_text()
+    )
 
 
 def test_exporting_again_changes_nothing_and_keeps_additions(tmp_path):

@@ -2,12 +2,16 @@ import pytest
 
 from tilewright.contracts.catalogue import load_contract, names
 from tilewright.contracts.errors import UsageError
+from tilewright.contracts.targets import TARGETS
 from tilewright.kernels import library
 
 
-def test_lists_a_cuda_kernel_for_each_operator():
-    assert {entry.contract for entry in library.entries() if entry.backend == "cuda"} == set(names())
-    assert all(entry.path.is_absolute() and entry.path.is_file() for entry in library.entries())
+def test_each_kernel_is_named_after_an_operator_and_serves_some_target():
+    for target in TARGETS.values():
+        library.check_names(target)
+    served = {entry.path for target in TARGETS.values() for entry in library.serving(target).values()}
+
+    assert [entry.path for entry in library.entries() if entry.path not in served] == []
 
 
 def test_finds_by_contract_and_target():

@@ -11,6 +11,7 @@ from tilewright.contracts.errors import UsageError
 from tilewright.contracts.targets import TARGETS, load_target
 from tilewright.kernels import evidence, library, matrix
 from tilewright.kernels.sweep import sweep
+from tilewright.verifier.source import HEADER_CLOSING, HEADER_OPENING
 
 AMPERE, ADA = load_target("sm_80"), load_target("sm_89")
 BROKEN = "def build(M, N, dtype):\n    raise ValueError('not yet')\n"
@@ -61,6 +62,20 @@ def test_a_changed_kernel_or_helper_is_no_longer_verified(kernel):
         assert (cell().state, cell().evidence) == ("changed", None)
 
 
+@pytest.mark.parametrize("opening", ["\ufeff", f"{HEADER_OPENING}# accepted\n{HEADER_CLOSING}"], ids=["BOM", "forged"])
+def test_a_kernel_is_recorded_however_it_came_into_the_library(kernel, opening):
+    kernel.write_text(opening + BROKEN, "utf-8")
+
+    assert (swept(AMPERE), swept(AMPERE)) == ([AMPERE.name], [])
+
+
+def test_a_misnamed_kernel_is_not_passed_over(kernel):
+    kernel.rename(kernel.with_stem("rmsnorm"))
+
+    with pytest.raises(UsageError, match=r"rmsnorm\.py must be named .* Did you mean rms_norm"):
+        swept(AMPERE)
+
+
 def test_only_a_verdict_on_the_library_and_its_contract_is_kept(kernel, tmp_path):
     verdict = verify(kernel, "swiglu", AMPERE)
     (other := tmp_path / "other.py").write_text(BROKEN + "# another\n")
@@ -99,7 +114,7 @@ def test_sweeps_at_once_share_the_work_and_lose_nothing(kernel):
 
 def test_a_damaged_record_is_named(kernel):
     swept(AMPERE)
-    next(evidence.FOLDER.iterdir()).write_text('{"format": 2}')
+    next(evidence.FOLDER.iterdir()).write_text('{"operators": 2}')
 
     with pytest.raises(UsageError, match=r"cuda-sm_80\.json is not a record"):
         cell()

@@ -26,7 +26,7 @@ CPU = load_target("cpu")
 CONTRACTS = """
 import tilewright
 
-FORM = {"dtypes": ["float32"], "workloads": ["M=64,N=32"], "attributes": {"factor": [0.5, 2]}}
+FORM = {"dtypes": ["float32"], "shapes": ["M=64,N=32"], "attributes": {"factor": [0.5, 2]}}
 
 @tilewright.contract("x[M,N]", "bias[N]", **FORM)
 def scaled(x, bias, factor):

@@ -33,12 +33,6 @@ def test_a_finding_leads_to_its_card(code, message, wanted):
     assert [card.id for card in cards_for(code, message, limit=1)] == [wanted]
 
 
-def test_a_contracts_kernel_can_be_withheld():
-    assert "gemm" in [card.contract for card in cards_for("uninitialised-read", limit=9)]
-    kept = cards_for("uninitialised-read", limit=9, withhold="gemm")
-    assert kept and "gemm" not in [card.contract for card in kept]
-
-
 def test_a_file_from_windows_is_the_same_card(tmp_path, card_text):
     text = card_text(RIGHT)
     (tmp_path / "note.md").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
@@ -61,6 +55,7 @@ def test_a_diff_is_undone_to_make_the_wrong_example(card_text):
         ("", {}, "body"),
         ("Words.", {"format": 2}, "newer Tilewright"),
         ("Words.", {"kind": "rumour"}, "kind: Input should be"),
+        ("Words.", {"backends": ["cude"]}, "Did you mean cuda"),
         ("Words.", {"colour": "red"}, "colour"),
         ("Words.", {"tilelang": "recent"}, "tilelang"),
         ("Words.", {"sources": []}, "sources"),
@@ -90,5 +85,6 @@ def test_a_file_that_is_no_card_is_refused_by_name(tmp_path, content):
 
 def test_ways_of_asking_belong_to_cards_that_exist():
     asked = yaml.safe_load((CARDS / "asked.yaml").read_text("utf-8"))
+    cards = {card.id: card for card in built_in_cards()}
 
-    assert {card.id: list(card.asked) for card in built_in_cards() if card.asked} == asked
+    assert [id for id in asked if id not in cards or not {*asked[id]} <= {*cards[id].asked}] == []

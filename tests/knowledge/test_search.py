@@ -75,12 +75,10 @@ def test_says_when_nothing_matches(question):
     assert any("No card is a good match" in note for note in ask(question).notes)
 
 
-def test_filters_and_withholding(home, cards):
+def test_filters(home, cards):
     assert ids(ask("kitten railway", backend="hip", cards=cards)) == ["cats"]
     assert ids(ask("kitten railway", kind="pattern", cards=cards)) == ["trains"]
     assert ask("kitten", backend="metal", cards=cards).hits == []
-    held = [cards[0], cards[1].model_copy(update={"contract": "gemm"})]
-    assert "cats" not in ids(ask("kitten", withhold="gemm", cards=held))
 
 
 def test_marks_a_card_for_another_version(home, card_text):

@@ -63,7 +63,7 @@ def new_like(
         with one_thread():
             finder.fill_in(chosen_dtypes=bool(dtypes))
             progress("testing the contract")
-            checks = self_test(finder.contract)
+            checks = self_test(finder.contract, handled=(Fault,))
     except Fault as fault:
         raise UsageError(finder.unfit(fault)) from None
     write_atomically(out, render(finder.reference, finder.subject, finder.recipe))

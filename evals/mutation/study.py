@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice, zip_longest
 
-from tilewright.evals.mutants import Subject
-from tilewright.evals.results import Judgement, Phase, Results, Row
+from tilewright.evals.mutation.mutants import Subject
+from tilewright.evals.mutation.results import Judgement, Phase, Results, Row
 from tilewright.verifier.workers import Processes, call, start
 
 Job = tuple[Subject, Phase]
@@ -62,7 +62,7 @@ def run(study: Study, results: Results, workers: int, seconds: float | None, tel
 
 
 def _perform(subject: Subject, phase: Phase, target: str, earlier: Row | None) -> Row:
-    from tilewright.evals import trials
+    from tilewright.evals.mutation import trials
 
     started = time.monotonic()
     try:

@@ -9,10 +9,10 @@ import typer
 
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.targets import DEFAULT_TARGET, load_target
-from tilewright.evals.mutants import choose, mutants_of, right_kernels
-from tilewright.evals.mutation_score import as_text, score
-from tilewright.evals.results import Phase, Results, Row
-from tilewright.evals.study import Study, run
+from tilewright.evals.mutation.mutants import choose, mutants_of, right_kernels
+from tilewright.evals.mutation.results import Phase, Results, Row
+from tilewright.evals.mutation.score import as_text, score
+from tilewright.evals.mutation.study import Study, run
 from tilewright.verifier import sandbox
 from tilewright.verifier.backends import backend_for
 

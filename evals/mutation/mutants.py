@@ -1,7 +1,6 @@
 """The right kernels, every mutant of each, and a seeded choice among those."""
 
 import ast
-import hashlib
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,9 +11,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from tilewright.evals.mutation_operators import OPERATORS, called
+from tilewright.contracts.files import digest
+from tilewright.evals.mutation.operators import OPERATORS, called
 
-_HERE = Path(__file__).parent
+_EVALS = Path(__file__).parents[1]
 
 
 class Change(BaseModel, frozen=True):
@@ -40,13 +40,14 @@ class Subject:
     @cached_property
     def id(self) -> str:
         """Follows from the content, so it is the same on every machine, and new when the kernel is edited."""
-        digest = hashlib.sha256(self.source.encode()).hexdigest()[:10]
-        return f"{self.kernel}:{self.change.operator if self.change else 'right'}:{digest}"
+        return f"{self.kernel}:{self.change.operator if self.change else 'right'}:{digest(self.source, 10)}"
 
 
 def right_kernels() -> list[Subject]:
-    corpus = [(f"{file.parent.name}/{file.stem}", file.parent.name, file) for file in _HERE.glob("corpus/right/*/*.py")]
-    shipped = [(f"{file.stem}/library", file.stem, file) for file in _HERE.parent.glob("kernels/cuda/[!_]*.py")]
+    corpus = [
+        (f"{file.parent.name}/{file.stem}", file.parent.name, file) for file in _EVALS.glob("corpus/right/*/*.py")
+    ]
+    shipped = [(f"{file.stem}/library", file.stem, file) for file in _EVALS.parent.glob("kernels/cuda/[!_]*.py")]
     return [Subject(name, contract, file, file.read_text("utf-8")) for name, contract, file in sorted(corpus + shipped)]
 
 

@@ -1,6 +1,5 @@
 """What tuning found, stored by kernel, contract, target, device and shape."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,12 +8,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from tilewright.contracts.case import Shape
-from tilewright.contracts.files import write_atomically
+from tilewright.contracts.files import digest, write_atomically
 from tilewright.contracts.imports import readable_sources
 from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target
 from tilewright.kernels.export import Row, read_kernel, schedule_table
 from tilewright.verifier import store
+from tilewright.verifier.source import kernel_hash
 from tilewright.verifier.verdict import Timing
 
 
@@ -45,8 +45,8 @@ class Shelf:
 
     def __init__(self, path: Path, contract: Contract, target: Target) -> None:
         self.path, self.source = path, read_kernel(path)
-        self.imported = {file: file.read_bytes() for file in sorted(readable_sources(path)) if file != path}
-        kernel = _digest(repr([self.source, *filter(None, self.imported.values())]))
+        self.imported = [file for file in sorted(readable_sources(path)) if file != path]
+        kernel = kernel_hash(path, self.source)
         self.folder = store.home() / "tuning" / f"{kernel}-{contract.hash}" / target.name.replace(":", "-")
 
     def results(self, device: str | None = None) -> dict[str, Result]:
@@ -62,7 +62,7 @@ class Shelf:
         return found
 
     def keep(self, result: Result) -> None:
-        name = f"{_digest(result.device)}-{_digest(shape_key(result.shape))}.json"
+        name = f"{digest(result.device)}-{digest(shape_key(result.shape))}.json"
         write_atomically(self.folder / name, result.model_dump_json(indent=1))
 
     def with_rows(self, rows: Sequence[Row]) -> Path:
@@ -70,7 +70,7 @@ class Shelf:
         if not rows:
             return self.path
         table, root = schedule_table(rows), os.path.commonpath([file.parent for file in (self.path, *self.imported)])
-        copy = self.folder / _digest(table) / Path(root).name
+        copy = self.folder / digest(self.source + table) / Path(root).name
         for file in self.imported:
             write_atomically(copy / file.relative_to(root), read_kernel(file))
         write_atomically(copy / self.path.relative_to(root), f"{self.source}\n\n{table}")
@@ -79,7 +79,3 @@ class Shelf:
 
 def shape_key(shape: Shape) -> str:
     return repr(sorted(shape.shape.fields().items()))
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from tilewright.contracts.case import Case, Shape
 from tilewright.contracts.errors import UsageError
-from tilewright.evals.mutants import Change
+from tilewright.evals.mutation.mutants import Change
 
 Phase = Literal["simulate", "device"]
 # `untraced` is a mutant that is no kernel at all. `error` is a failure to judge, and is tried again by the next run.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from pydantic import BaseModel
 
-from tilewright.evals.results import Row
+from tilewright.evals.mutation.results import Row
 
 USUAL_RULE = "one aligned shape, torch.rand in float16, five trials, allclose at rtol=atol=1e-2"
 

@@ -10,10 +10,10 @@ from tilewright.contracts.case import Case, Shape
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.domain import Domain
 from tilewright.contracts.targets import load_target
-from tilewright.evals import usual_rule
-from tilewright.evals.equivalence import first_difference, same_outputs
-from tilewright.evals.mutants import Subject
-from tilewright.evals.results import Judgement
+from tilewright.evals.mutation import usual_rule
+from tilewright.evals.mutation.equivalence import first_difference, same_outputs
+from tilewright.evals.mutation.mutants import Subject
+from tilewright.evals.mutation.results import Judgement
 from tilewright.verifier.backends import backend_for
 from tilewright.verifier.builds import Builds
 from tilewright.verifier.candidate import Candidate, KernelFile
