@@ -2,6 +2,7 @@
 
 import tilelang
 import tilelang.language as T
+import torch
 
 
 @tilelang.jit(out_idx=[-1])
@@ -17,3 +18,9 @@ def swiglu(M, N, dtype, block=1024):
                     y[row, column] = up * gate / (1 + T.exp(-gate))
 
     return kernel
+
+
+if __name__ == "__main__":
+    x = torch.randn(64, 2 * 1000, dtype=torch.float16, device="cuda")
+    gate, up = x.float().chunk(2, dim=-1)
+    torch.testing.assert_close(swiglu(64, 1000, "float16")(x), (up * torch.nn.functional.silu(gate)).half())
