@@ -12,7 +12,7 @@ from tilewright.contracts.errors import UsageError
 from tilewright.contracts.targets import load_target
 from tilewright.knowledge.card import FORMAT, MAX_CHARACTERS, parse_card
 from tilewright.verifier.findings import CODES
-from tilewright.verifier.pipeline import tilelang_version
+from tilewright.verifier.versions import tilelang_release
 
 _MESSAGE_CHARACTERS = 400
 _NOTE_CHARACTERS = 500
@@ -48,7 +48,7 @@ def draft_card(run: Run, number: int | None = None) -> str:
             "title": f"{finding.code} in {run.contract.name}: {CODES[finding.code][1].rstrip('.')}",
             "kind": "note",
             "backends": [load_target(run.target).backend],
-            "tilelang": f"=={tilelang_version().partition('+')[0]}",
+            "tilelang": f"=={tilelang_release()}",
             "confidence": "executed" if runs else "inferred",
             "findings": [finding.code],
             "contract": run.contract.name,

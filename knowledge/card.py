@@ -16,6 +16,7 @@ from tilewright.contracts.targets import TARGETS
 from tilewright.knowledge.examples import Example, read_examples
 from tilewright.knowledge.matching import mentions, quotes
 from tilewright.verifier.findings import CODES
+from tilewright.verifier.versions import NOT_INSTALLED
 
 FORMAT = 1
 MAX_CHARACTERS = 4000
@@ -115,7 +116,8 @@ class Card(FrontMatter, frozen=True):
         return hash((self.id, self.text))
 
     def holds_for(self, version: str) -> bool:
-        return SpecifierSet(self.tilelang).contains(version.partition("+")[0], prereleases=True)
+        release = version.partition("+")[0]
+        return version != NOT_INSTALLED and SpecifierSet(self.tilelang).contains(release, prereleases=True)
 
     @property
     def error_texts(self) -> tuple[str, ...]:
@@ -145,12 +147,14 @@ def parse_card(id: str, text: str) -> Card:
     try:
         # The leading newline makes YAML's line numbers the file's.
         fields = parse_yaml("\n" + header[1])
-        check_format("it", isinstance(fields, dict) and fields.get("format"), FORMAT)
+        check_format(f"Card {id}", isinstance(fields, dict) and fields.get("format"), FORMAT)
         front = FrontMatter.model_validate(fields)
         examples = tuple(read_examples(body, first_line=header[0].count("\n") + 1))
         return Card(**dict(front), id=id, text=text, body=body, examples=examples)
+    except UsageError:
+        raise
     except ValueError as error:
-        raise UsageError(f"Card {id} cannot be read: {explained(error).rstrip('.')}. See docs/knowledge.md.") from None
+        raise UsageError(f"Card {id} is malformed: {explained(error)}. See docs/knowledge.md.") from None
 
 
 def read_card(path: Path) -> Card:

@@ -4,7 +4,6 @@ import importlib
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from importlib.metadata import version
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -19,6 +18,7 @@ from tilewright.knowledge.examples import Example
 from tilewright.knowledge.matching import quotes
 from tilewright.verifier import sandbox
 from tilewright.verifier.findings import Finding
+from tilewright.verifier.versions import tilelang_version
 
 _PRACTICE = Path(__file__).parent / "practice"
 _LOWERING_SECONDS = 120
@@ -55,7 +55,7 @@ class _CannotRun(Exception):
 
 def check(cards: Sequence[Card] | None = None, progress: Callable[[str], None] | None = None) -> CheckReport:
     """Runs the examples of the given cards, or of all, against the installed TileLang."""
-    cards, installed = all_cards() if cards is None else cards, version("tilelang")
+    cards, installed = all_cards() if cards is None else cards, tilelang_version()
     runnable = [card for card in cards if card.examples]
     failures, skipped = [], []
     pool = ThreadPoolExecutor(sandbox.workers())

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 from functools import cache
-from importlib.metadata import version
 
 from tilewright.contracts.documents import parse_yaml
 from tilewright.contracts.errors import UsageError, unknown
 from tilewright.knowledge.card import CARDS, Card, load_cards
 from tilewright.knowledge.team import team_cards
 from tilewright.verifier.findings import Finding
+from tilewright.verifier.versions import tilelang_version
 
 
 @cache
@@ -37,7 +37,7 @@ def outdated(card: Card) -> str | None:
 
 @cache
 def _installed() -> str:
-    return version("tilelang")
+    return tilelang_version()
 
 
 def cards_for(code: str, message: str = "", limit: int = 2) -> list[Card]:

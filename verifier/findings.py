@@ -81,7 +81,10 @@ class Finding(BaseModel, frozen=True):
     @model_validator(mode="before")
     @classmethod
     def _severity_from_code(cls, fields: Any) -> Any:
-        return {"severity": CODES[fields["code"]][0], **fields} if isinstance(fields, dict) else fields
+        """A stored one has its own, and may have a code that a later release added."""
+        if not isinstance(fields, dict) or "severity" in fields or "code" not in fields:
+            return fields
+        return {"severity": CODES[fields["code"]][0], **fields}
 
 
 class Fault(Exception):

@@ -5,12 +5,11 @@ import os
 import shutil
 import sys
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
 import tilewright
-from tilewright.verifier.pipeline import tilelang_version
 from tilewright.verifier.sandbox.environment import NVCC_SETTINGS
+from tilewright.verifier.versions import tilelang_version
 
 _COMPILERS = ("nvcc", "hipcc", "bisheng", "g++", "c++", "clang++")
 _SETTINGS = ("CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ASCEND_HOME_PATH", "CXX", *NVCC_SETTINGS)
@@ -25,13 +24,6 @@ def own_code(*packages: str) -> str:
             if file.suffix in (".py", ".md", ".yaml"):
                 digest.update(file.name.encode() + file.read_bytes())
     return digest.hexdigest()
-
-
-def own_version() -> str:
-    try:
-        return metadata.version("tilewright")
-    except metadata.PackageNotFoundError:
-        return "not installed"
 
 
 def verifier_version() -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+from tilewright import __version__
 from tilewright.agent.candidate import portable
 from tilewright.agent.keys import without_keys
 from tilewright.agent.record import without_folders
@@ -22,7 +23,6 @@ from tilewright.kernels.tune import device_for
 from tilewright.verifier import workers
 from tilewright.verifier.bundle import evidence
 from tilewright.verifier.findings import Fault
-from tilewright.verifier.installation import own_version
 from tilewright.verifier.subject import Subject
 from tilewright.verifier.verdict import Evidence, Verdict, WorkloadProfile
 
@@ -244,7 +244,7 @@ def _from_verdict(verdict: Verdict, **facts: Any) -> Judged:
         "imported": bool(verdict.imported) or None,
         "reference": verdict.contract.reference,
         "measures": [_measure(each) for each in profile.workloads] if profile else [],
-        "estimated_by": profile and own_version(),
+        "estimated_by": profile and __version__,
         "code": code,
     }
     return Judged(**fields | facts)

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from importlib import metadata
 from pathlib import Path
 
+from tilewright import __version__
 from tilewright.agent.options import read_options
 from tilewright.agent.record import without_folders
 from tilewright.contracts.errors import UsageError
@@ -18,8 +19,7 @@ from tilewright.evals.suites.loading import load_suite
 from tilewright.evals.suites.metrics import metrics
 from tilewright.evals.suites.report import Difference, Report, Result
 from tilewright.verifier import workers
-from tilewright.verifier.installation import own_version
-from tilewright.verifier.pipeline import tilelang_version
+from tilewright.verifier.versions import tilelang_version
 
 # A kernel is slower only if it is so, at one and the same workload, in every one of this many verdicts.
 TIMINGS = 3
@@ -154,7 +154,7 @@ def _check(cases: list[Case], settings: Settings, baseline: Report | None) -> No
 
 
 def _setting(cases: list[Case], results: list[Result], settings: Settings) -> dict[str, str]:
-    setting = {"tilewright": own_version(), "tilelang": tilelang_version(), "torch": metadata.version("torch")}
+    setting = {"tilewright": __version__, "tilelang": tilelang_version(), "torch": metadata.version("torch")}
     setting["effort"] = settings.effort
     if devices := {judged.device for each in results for judged in each.judged if judged.device}:
         setting["device"] = ", ".join(sorted(devices))

@@ -79,7 +79,7 @@ def test_the_file_follows_its_function_and_shows_an_edit(made, tmp_path):
         result.hash,
         "N=1000,shift=1.5,dtype=float16",
     )
-    assert "def build(N, shift, dtype)" in result.kernel
+    assert "def build(N, shift, dtype)" in result.outline
     assert "x * GAIN + shift" in page(first)
     assert "GAIN = 3" in page(first)
 
