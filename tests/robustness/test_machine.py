@@ -7,8 +7,8 @@ import pytest
 
 from tilewright.cli import doctor
 from tilewright.contracts.targets import load_target
-from tilewright.verifier import devices, drivers, pipeline
-from tilewright.verifier.backends import backend_for
+from tilewright.verifier import devices, drivers, versions
+from tilewright.verifier.backends import backend_for, cuda
 
 
 def program(path, script):
@@ -35,7 +35,7 @@ def test_missing_models_an_untested_tilelang_and_a_closed_store(tmp_path, monkey
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TILEWRIGHT_EMBEDDER", str(tmp_path))
     monkeypatch.setenv("TILEWRIGHT_HOME", "/dev/null/store")
-    monkeypatch.setattr(pipeline, "tilelang_version", lambda: "0.2.0")
+    monkeypatch.setattr(versions, "tilelang_version", lambda: "0.2.0")
     advice = {
         doctor._author: "set OPENAI_API_KEY",
         doctor._search_model: "lacks tokenizer.json",
@@ -45,6 +45,14 @@ def test_missing_models_an_untested_tilelang_and_a_closed_store(tmp_path, monkey
     assert all(not check().ok and words in check().detail for check, words in advice.items())
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     assert doctor._author().ok and "made-up" not in doctor._author().detail
+
+
+def test_an_nvcc_of_another_release_than_its_headers_names_the_extra():
+    error = '#error "CUDA compiler and CUDA toolkit headers are incompatible, please check your include paths"'
+    said = cuda.explained(
+        "In file included from cuda_capabilities.h:24,\n" * 20 + f"cuda_toolkit.h:41:8: error: {error}"
+    )
+    assert error in said and "tilewright[nvcc]" in said and "included from" not in said
 
 
 @pytest.mark.sweep

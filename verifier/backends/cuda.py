@@ -21,6 +21,7 @@ class Cuda(Backend):
         r"|No such file or directory|Cannot find compiler"
     )
     hardware = "NVIDIA GPU"
+    refuses_empty_grid = refuses_misaligned_access = True
 
     def missing_toolchain(self) -> str | None:
         known, arch = _architectures(), self.target.arch
@@ -34,8 +35,7 @@ class Cuda(Backend):
         probe = Job(f"{self.jobs}:trouble", self.payload(), LOWER_SECONDS, 8 << 30, grants=frozenset({"toolchain"}))
         if not (trouble := submit(probe).result().value):
             return None
-        advice = "CXX picks its host compiler, and CUDA_HOME the toolkit"
-        return f"nvcc fails on an empty kernel ({shortened(trouble, 300)}). {advice}"
+        return explained(trouble)
 
     def resources(self, kernel: Kernel, log: str) -> Resources:
         report = re.search(rf"Function properties for {re.escape(kernel['name'])}\n(.*\n.*Used (\d+) registers.*)", log)
@@ -60,6 +60,15 @@ class Cuda(Backend):
     def check_limits(self, launch: Launch, kernel: Kernel, resources: Resources) -> None:
         super().check_limits(launch, kernel, resources)
         self.check_bytes(launch, "static shared memory", kernel["static_shared"], _STATIC_SHARED_BYTES)
+
+
+def explained(trouble: str) -> str:
+    """nvcc's first error, which may stand far down a chain of includes, and what to do about it."""
+    error = re.search(r"\berror: (.*)", trouble)
+    advice = "CXX picks its host compiler, and CUDA_HOME the toolkit"
+    if "toolkit headers are incompatible" in trouble:
+        advice = f"It needs to be of the headers' release. {extra('nvcc')}"
+    return f"nvcc fails on an empty kernel ({shortened(error[1] if error else trouble, 300)}). {advice}"
 
 
 @cache
