@@ -1,14 +1,15 @@
 """Contracts, a GPU-free verifier and an agent for TileLang kernels.
 
-The names here are the public API. Each is imported on first use, since some bring PyTorch with them.
+The public API is what `__all__` names, the four modules among it included. Every other module is internal.
+Each name is imported on first use, since some bring PyTorch with them.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tilewright import ops
-    from tilewright.agent.forge import forge
+    from tilewright import authoring, ops, plug_in, testing
+    from tilewright.api import ask, forge, verify
     from tilewright.contracts.catalogue import load_contract
     from tilewright.contracts.derived.api import contract
     from tilewright.contracts.errors import UsageError
@@ -16,10 +17,9 @@ if TYPE_CHECKING:
     from tilewright.emulation.api import simulate
     from tilewright.emulation.externs import extern
     from tilewright.emulation.session import NotSimulated, SimulationError
-    from tilewright.knowledge.search import ask
-    from tilewright.verifier.pipeline import verify
     from tilewright.verifier.verdict import Verdict
 
+__version__ = "0.1.0"
 __all__ = [
     "Contract",
     "NotSimulated",
@@ -27,12 +27,15 @@ __all__ = [
     "UsageError",
     "Verdict",
     "ask",
+    "authoring",
     "contract",
     "extern",
     "forge",
     "load_contract",
     "ops",
+    "plug_in",
     "simulate",
+    "testing",
     "verify",
 ]
 
@@ -42,19 +45,22 @@ _HOMES = {
     "SimulationError": "emulation.session",
     "UsageError": "contracts.errors",
     "Verdict": "verifier.verdict",
-    "ask": "knowledge.search",
+    "ask": "api",
     "contract": "contracts.derived.api",
     "extern": "emulation.externs",
-    "forge": "agent.forge",
+    "forge": "api",
     "load_contract": "contracts.catalogue",
     "simulate": "emulation.api",
-    "verify": "verifier.pipeline",
+    "verify": "api",
 }
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return import_module("tilewright.ops")
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
-    return getattr(import_module(f"tilewright.{_HOMES[name]}"), name)
+    module = import_module(f"tilewright.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tilewright.api import listed
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.domain import parse_workloads
 from tilewright.contracts.model import Contract
-from tilewright.contracts.targets import DEFAULT_TARGET, load_target
 from tilewright.evals.suites.cases import Case, Kernel, Settings
 from tilewright.evals.suites.loading import load_suite
 from tilewright.evals.suites.report import load_baseline
 from tilewright.evals.suites.running import run_case
+from tilewright.verifier.devices import target_or_default
 from tilewright.verifier.entry import split_address
 from tilewright.verifier.verdict import Evidence
 
@@ -23,7 +24,7 @@ def cases(suite: str | Path, *targets: str) -> list[Case]:
     return [case for case in load_suite(suite, targets) if case.kind != "task"]
 
 
-def assert_passes(case: Case, baseline: str | Path | None = None) -> None:
+def assert_passes(case: Case, *, baseline: str | Path | None = None) -> None:
     """Fails unless the case passes and, given a baseline, has not regressed. Unchanged work comes from the cache."""
     __tracebackhide__ = True
     earlier = {each.key: each for each in load_baseline(Path(baseline)).results} if baseline else {}
@@ -37,19 +38,21 @@ def assert_passes(case: Case, baseline: str | Path | None = None) -> None:
 
 
 def assert_accepted(
-    file: str | Path,
+    kernel: str | Path,
     contract: str | Path | Contract,
-    target: str = DEFAULT_TARGET,
+    target: str | None = None,
     *,
     shapes: Sequence[str] = (),
     require: Evidence | None = None,
-    **options: Any,
+    domain: str | dict[str, Any] | None = None,
+    bind: str | dict[str, Any] | None = None,
+    views: Sequence[str] = (),
+    empty: Sequence[str] = (),
 ) -> None:
-    """Fails unless the verifier accepts the kernel file, or FILE.py:function. An inconclusive verdict fails too.
-
-    `options` are `verify`'s `bind`, `domain`, `views` and `empty`.
-    """
+    """Fails unless `tilewright.verify` accepts the kernel, with these arguments. An inconclusive verdict fails too."""
     __tracebackhide__ = True
-    (path, function), operator = split_address(file), load_contract(contract)
-    where = operator, load_target(target), parse_workloads(shapes, operator), require
+    (path, function), operator = split_address(kernel), load_contract(contract)
+    given = {"domain": domain, "bind": bind, "views": listed(views), "empty": listed(empty)}
+    options = {name: value for name, value in given.items() if value}
+    where = operator, target_or_default(target), parse_workloads(listed(shapes), operator), require
     assert_passes(Kernel(function or path.stem, *where, path=path.resolve(), function=function, options=options))

@@ -124,3 +124,7 @@ def default_target() -> str:
     """This machine's own chip if it has one."""
     device = local_device()
     return device.target if device else DEFAULT_TARGET
+
+
+def target_or_default(name: str | None) -> Target:
+    return load_target(name or default_target())

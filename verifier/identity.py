@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from tilewright.contracts.model import Contract
-from tilewright.verifier.pipeline import tilelang_version
 from tilewright.verifier.verdict import Verdict
+from tilewright.verifier.versions import tilelang_version
 
 
 class Identity(NamedTuple):

@@ -5,7 +5,6 @@ import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,11 +22,11 @@ from tilewright.verifier.fences import missing_fence
 from tilewright.verifier.findings import Fault, Finding
 from tilewright.verifier.record import EFFORTS, Record
 from tilewright.verifier.verdict import LEVELS, STAGES, CheckedShape, ContractStamp, Evidence, Stage, Status, Verdict
+from tilewright.verifier.versions import tilelang_trouble, tilelang_version
 
 if TYPE_CHECKING:
     from tilewright.verifier.candidate import KernelFile
 
-SUPPORTED_TILELANG = ("0.1.16",)
 _EVIDENCE: dict[Stage, Evidence] = {
     "lower": "lowered",
     "compile": "compiled",
@@ -54,13 +53,7 @@ def verify(
     views: Sequence[str] = (),
     empty: Sequence[str] = (),
 ) -> Verdict:
-    """Judges a kernel file, or existing code named as FILE.py:function.
-
-    `schedule` overrides build's schedule parameters, and `workloads` the contract's. `case` replays one
-    counterexample, and can refuse but never accept. With `device` off, a GPU that is there is left alone.
-    `domain` narrows the contract's. For existing code, `bind` says what its parameters get, `views` which inputs
-    may be strided or offset, and `empty` which dimensions may be 0.
-    """
+    """`tilewright.verify`, whose docstring explains the arguments, with the workloads and the case already read."""
     started, contract, target = time.monotonic(), load_contract(contract), load_target(target)
     if effort not in EFFORTS:
         raise unknown("effort", effort, EFFORTS)
@@ -169,13 +162,6 @@ def _finding(fault: Fault, file: "KernelFile", domain: Domain, replay: Callable[
     return finding.model_copy(update={"file": place.file}) if place and place.file != str(file.path) else finding
 
 
-def tilelang_version() -> str:
-    try:
-        return metadata.version("tilelang")
-    except metadata.PackageNotFoundError:
-        return "not installed"
-
-
 def _settle(record: Record, fault: Fault | None) -> None:
     """Gives every stage an outcome, and every skipped one a reason."""
     if fault:
@@ -206,10 +192,8 @@ def _shortfalls(evidence: Evidence, require: Evidence | None, record: Record, ca
     reasons = []
     if case:
         reasons.append(f"The kernel passes at {case}, which is one case. Verify it without --case for a verdict.")
-    if tilelang_version().partition("+")[0] not in SUPPORTED_TILELANG:
-        reasons.append(
-            f"TileLang {tilelang_version()} is installed, and the simulator knows the IR of {SUPPORTED_TILELANG[-1]}."
-        )
+    if trouble := tilelang_trouble():
+        reasons.append(f"{trouble}.")
     stage = next((stage for stage, level in _EVIDENCE.items() if level == require), None)
     if stage and not case and record.outcomes[stage] != "passed":
         reasons.append(f"Evidence `{require}` was required and `{evidence}` was reached: {record.skipped[stage]}.")

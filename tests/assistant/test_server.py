@@ -125,7 +125,7 @@ async def test_from_a_pytorch_function_to_an_exported_kernel(tmp_path):
         asked = {"inputs": ["x[M,N]", "gain[N]"], "out": "scaled_contract.py", "shapes": ["M=512,N=1024"]}
         assert "FILE.py:FUNCTION" in await refusal(client, "new_contract", function=SCALED, **asked)
         made = await finished(client, "new_contract", function="ops.py:scaled", **asked)
-        assert made["failed_checks"] == [] and "def build(M, N, dtype)" in made["kernel"]
+        assert made["failed_checks"] == [] and "def build(M, N, dtype)" in made["outline"]
 
         wrong = KERNEL.replace("T.ceildiv(N, 256)", "max(N // 256, 1)")
         refused = await finished(client, "verify_kernel", contract=made["path"], source=wrong)

@@ -6,8 +6,9 @@ import textwrap
 import pytest
 import torch
 
+from tilewright import UsageError
 from tilewright.contracts.targets import load_target
-from tilewright.emulation.script import run_script
+from tilewright.emulation.script import load_models, run_script
 from tilewright.emulation.session import Session
 from tilewright.emulation.takeover import simulating
 
@@ -137,3 +138,11 @@ def test_pytest_passes_fails_and_skips(tmp_path):
     done = subprocess.run([sys.executable, "-m", "pytest", *flags], cwd=tmp_path, capture_output=True, text=True)
     assert "1 failed, 1 passed, 1 skipped" in done.stdout, done.stdout + done.stderr
     assert "test_theirs.py:13: uninitialised-read" in done.stdout and "the budget is 0.1" in done.stdout
+
+
+def test_a_file_of_externs_imports_its_sibling_and_a_slip_in_it_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "nibble_masks.py").write_text("LOW = 15\n")
+    (tmp_path / "models.py").write_text("import nibble_masks\nnibble_masks.HIGH\n")
+    with pytest.raises(UsageError, match=r"models\.py fails to load at line 2: AttributeError"):
+        load_models([tmp_path / "models.py"])

@@ -196,7 +196,7 @@ def test_forge_starts_from_imported_times(tmp_path):
     ceilings = Ceilings(gigabytes_per_second=1000, tflops=100, cache_bytes=1 << 20)
     outcomes = [timed if each.timed else Outcome() for each in manifest.kernels[0].tasks]
     import_results(answer(tmp_path, manifest, Reply(device="a made-up chip", ceilings=ceilings, outcomes=outcomes)))
-    how = {"start": subject.kernel, "workloads": WORKLOADS, "allow_narrowing": {"N": 512}, "out": tmp_path / "out"}
+    how = {"start": subject.kernel, "shapes": "M=64,N=512", "allow_narrowing": {"N": 512}, "out": tmp_path / "out"}
     forged = forge("swiglu", "hip:gfx942", model=f"relay:{tmp_path}/asked", relay_timeout=0.1, **how)
     request = (tmp_path / "asked/001.request.md").read_text()
 

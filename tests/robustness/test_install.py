@@ -20,9 +20,9 @@ FOLDERS = ("agent", "contracts", "evals", "kernels", "knowledge", "verifier")
 pytestmark = [pytest.mark.sweep, pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")]
 
 
-def run(*words, **how):
+def run(*words, code=0, **how):
     done = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False, **how)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == code, done.stdout + done.stderr
     return done.stdout
 
 
@@ -64,36 +64,41 @@ def built(tmp_path_factory):
     run("git", "clone", "--quiet", ROOT, clone := folder / "clone")
     for kind in ("sdist", "wheel"):
         run(sys.executable, "-c", f"from setuptools import build_meta; build_meta.build_{kind}('..')", cwd=clone)
-    return {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz")), "git": f"git+{ROOT.as_uri()}"}
+    library = json.loads(run(sys.executable, "-m", "tilewright", "kernels", "list", "--json", cwd=clone))
+    sources = {
+        "wheel": next(folder.glob("*.whl")),
+        "sdist": next(folder.glob("*.tar.gz")),
+        "git": f"git+{clone.as_uri()}",
+    }
+    return sources | {"clone": clone, "evidence": evidence(library)}
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
-def test_every_file_is_installed(built, tmp_path, kind):
-    tracked = run("git", "ls-tree", "-r", "--name-only", "HEAD", *FOLDERS, "tilewright", cwd=ROOT).splitlines()
+def test_every_file_is_installed_and_the_commands_work(built, tmp_path, user, swiglu, kind):
+    tracked = run(
+        "git", "ls-tree", "-r", "--name-only", "HEAD", *FOLDERS, "tilewright", cwd=built["clone"]
+    ).splitlines()
     wanted = {f"tilewright/{name.removeprefix('tilewright/')}" for name in tracked if not (ROOT / name).is_symlink()}
-    assert install(built[kind], tmp_path) == {name for name in wanted if not name.endswith("ruff.toml")}
-    assert "rms_norm" in run(tmp_path / "bin/tilewright", "contracts", "list", cwd=tmp_path)
+    assert install(built[kind], tmp_path / "my env") == {name for name in wanted if not name.endswith("ruff.toml")}
 
-
-def test_the_commands_work(built, tmp_path, user, swiglu):
-    install(built["wheel"], tmp_path / "my env")
     command = tmp_path / "my env/bin/tilewright"
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    variables["TILEWRIGHT_HOME"] = str(user.home)
+    # One store for the three, so that the index of the cards is built once.
+    variables["TILEWRIGHT_HOME"] = str(built["clone"].parent / "store")
 
-    def tilewright(*words):
-        return json.loads(run(command, *words, "--json", cwd=user.folder, env=variables))
+    def tilewright(*words, code=0):
+        return json.loads(run(command, *words, "--json", code=code, cwd=user.folder, env=variables))
 
     library = tilewright("kernels", "list")
     assert all(each["path"].startswith(str(tmp_path)) for each in library)
-    cloned = run(sys.executable, "-m", "tilewright", "kernels", "list", "--json", cwd=built["wheel"].parent / "clone")
-    assert evidence(library) == evidence(json.loads(cloned)) and any(evidence(library))
+    assert evidence(library) == built["evidence"] and any(evidence(library))
     assert tilewright("ask", "NameError after from __future__ import annotations")[0]["id"] == "postponed-annotations"
 
     replay = f"replay:{ROOT / 'tests/agent/recordings/swiglu_repaired.json'}"
     forged = tilewright("forge", "swiglu", "--target", "H100", "--model", replay, "--allow-narrowing", swiglu.narrowing)
     assert (forged["status"], forged["attempts"]) == ("accepted", 2)
-    assert tilewright("verify", forged["kernel"], "--contract", "swiglu", "--target", "sm80")["status"] == "accepted"
+    (wrong := tmp_path / "wrong.py").write_text(swiglu.wrong)
+    assert tilewright("verify", wrong, "--contract", "swiglu", code=1)["findings"][0]["code"] == "wrong-value"
 
     async def serve():
         entry = StdioServerParameters(command=str(command), args=["mcp"], cwd=user.folder, env=variables)

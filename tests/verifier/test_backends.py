@@ -158,7 +158,7 @@ def test_hipcc_reports_registers_where_it_is_installed():
 
 def test_without_the_cute_dsl_nothing_is_shown(monkeypatch):
     monkeypatch.setattr(cutedsl, "find_spec", lambda name: None)
-    verdict = verify(GEMM, "gemm", "cutedsl:sm_90a", case=parse_case(RAGGED, load_contract("gemm")))
+    verdict = verify(GEMM, "gemm", "cutedsl:sm_90a", case=RAGGED)
 
     assert (verdict.status, verdict.evidence) == ("inconclusive", "none")
     assert "[cutedsl]" in verdict.findings[0].message

@@ -13,10 +13,8 @@ EXAMPLE = Path(__file__).parents[2] / "examples/plug_in"
 JUDGE = """
 import json, sys
 from tilewright import verify
-from tilewright.contracts.catalogue import load_contract
-from tilewright.contracts.domain import parse_case
 
-case = parse_case("M=2,N=300", load_contract("swiglu"))
+case = "M=2,N=300"
 pairs = json.loads(sys.argv[1])
 print(json.dumps([verify(path, "swiglu", target, case=case).model_dump(mode="json") for path, target in pairs]))
 """

@@ -163,7 +163,7 @@ FAULTS = {
 def test_a_backends_own_fault_is_refused_at_its_line_with_no_device(tmp_path, fault):
     (target, name, *changes), (code, line, says) = FAULTS[fault]
     path, contract = edited(tmp_path, target, name, *changes), load_contract(name)
-    case = parse_case(f"M=3,N=70{',K=40' * (name == 'gemm')},dtype=float16", contract)
+    case = f"M=3,N=70{',K=40' * (name == 'gemm')},dtype=float16"
     verdict = verify(path, contract, target, case=case, device=False)
 
     finding = verdict.findings[0]

@@ -5,9 +5,7 @@ import shlex
 import pytest
 
 from tilewright import UsageError, load_contract, verify
-from tilewright.contracts.domain import parse_case
-from tilewright.contracts.model import Workload
-from tilewright.verifier import candidate, pipeline, search
+from tilewright.verifier import candidate, search, versions
 from tilewright.verifier.backends import cuda
 
 RIGHT = """\
@@ -82,12 +80,12 @@ def test_a_fault_is_shrunk_to_the_smallest_shape_and_replays(judged, monkeypatch
     verdict = judged(BLOCKS, "blocks = max(N // width, 1)")
     (finding,) = (each for each in verdict.findings if each.severity == "error")
     words = shlex.split(finding.counterexample.replay)
-    case = parse_case(words[words.index("--case") + 1], load_contract("swiglu"))
+    case = words[words.index("--case") + 1]
 
     assert (finding.code, finding.line, finding.counterexample.dims) == ("unwritten-output", 13, {"M": 1, "N": 257})
     assert (verdict.stages["simulate"], verdict.profile) == ("failed", None)
     assert verify(words[2], "swiglu", "sm90", case=case, device=False).findings[0].code == finding.code
-    assert judged(case=case).status == "inconclusive"
+    assert judged(case=finding.counterexample).status == "inconclusive"
 
 
 ONLY_SOMETIMES_WRONG = {
@@ -194,7 +192,7 @@ def test_a_candidate_cannot_reach_the_verifier_or_put_secrets_in_its_error(judge
 
 
 def test_another_tilelang_is_never_accepted(judged, monkeypatch):
-    monkeypatch.setattr(pipeline, "tilelang_version", lambda: "0.2.0")
+    monkeypatch.setattr(versions, "tilelang_version", lambda: "0.2.0")
     verdict = judged(after='DOMAIN = {"M": {"max": 2}, "N": {"max": 9}}')
 
     assert verdict.status == "inconclusive"
@@ -222,7 +220,7 @@ def test_the_hash_covers_a_module_that_the_kernel_imports(tmp_path):
 
 
 def test_a_replay_that_is_too_large_to_simulate_is_inconclusive(judged):
-    case = parse_case("M=32768,N=14336", load_contract("swiglu"))
+    case = "M=32768,N=14336"
     anywhere = "T.cast(T.cast(x[0, 0], 'float32') / 1e9, 'int32')"
     verdict = judged(STORE, f"y[{anywhere} + row, {anywhere} + column] = gate *", case=case)
 
@@ -235,6 +233,6 @@ def test_shared_memory_that_overflows_only_at_the_longest_rows_is_refused(tmp_pa
     tile = "held = T.alloc_shared((blocks * 9 * width,), dtype)\n            T.fill(held, 1)\n            "
     source = RIGHT.replace(LOOP, tile + LOOP).replace(STORE, "y[row, column] = held[9 * column] * gate *")
     (tmp_path / "k.py").write_text(source)
-    few = [Workload(name="short rows", dims={"M": 8, "N": 512})]
+    few = ["M=8,N=512"]
 
-    assert verify(tmp_path / "k.py", "swiglu", "sm90", workloads=few, device=False).findings[0].code == "target-limit"
+    assert verify(tmp_path / "k.py", "swiglu", "sm90", shapes=few, device=False).findings[0].code == "target-limit"

@@ -10,7 +10,7 @@ import pytest
 from tilewright import UsageError, load_contract, verify
 from tilewright.agent.start import read_start
 from tilewright.contracts.case import LAYOUTS
-from tilewright.contracts.domain import Domain, parse_workloads
+from tilewright.contracts.domain import Domain
 from tilewright.contracts.narrowing import parse_narrowing
 from tilewright.testing import assert_accepted
 from tilewright.verifier.report import as_text
@@ -100,8 +100,9 @@ def test_an_assertion_on_sizes_refuses_until_the_domain_is_stated(shop):
 @pytest.mark.sweep
 def test_the_steps_run_and_are_timed_on_a_device(tmp_path):
     (tmp_path / "ops.py").write_text(ON_THE_PROCESSOR)
-    shapes = parse_workloads(["M=64,N=256"], load_contract("swiglu"))
-    verdict = verify(f"{tmp_path}/ops.py:swiglu", "swiglu", "cpu", workloads=shapes, views="x", domain="dtype=float16")
+    verdict = verify(
+        f"{tmp_path}/ops.py:swiglu", "swiglu", "cpu", shapes=["M=64,N=256"], views="x", domain="dtype=float16"
+    )
     assert (verdict.status, verdict.evidence) == ("accepted", "timed"), as_text(verdict)
     assert any(each.run and each.layout for each in verdict.shapes)
 

@@ -3,27 +3,13 @@
 from typing import TYPE_CHECKING
 
 from tilewright.assistant import replies
-from tilewright.contracts.catalogue import load_contract, names
-from tilewright.contracts.errors import unknown
+from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.page import page, primitive_page
-from tilewright.contracts.primitives import is_primitive_name, load_primitive, primitives
+from tilewright.contracts.primitives import is_primitive_name, load_primitive
 from tilewright.kernels.library import nearest
 
 if TYPE_CHECKING:
     from tilewright.knowledge.card import Card
-
-PRIMITIVES = "primitive"
-
-
-def catalogue(family: str | None) -> replies.Catalogue:
-    if family == PRIMITIVES:
-        rows = [(each.name, PRIMITIVES, each.summary) for each in primitives().values() if not each.compiled_only]
-    else:
-        rows = [(each.name, each.family, each.summary) for each in map(load_contract, names())]
-    listed = [replies.Listed(name=n, family=f, summary=s) for n, f, s in rows if family in (None, f)]
-    if not listed:
-        raise unknown("family", str(family), dict.fromkeys([*(row[1] for row in rows), PRIMITIVES]))
-    return replies.Catalogue(contracts=listed)
 
 
 def contract_page(contract: str) -> replies.ContractPage:
@@ -47,7 +33,7 @@ def search(question: str, limit: int, backend: str | None, kind: str | None) -> 
     from tilewright.knowledge.collection import all_cards
     from tilewright.knowledge.search import ask
 
-    answer, cards = ask(question, limit, backend, kind), {each.id: each for each in all_cards()}
+    answer, cards = ask(question, limit=limit, backend=backend, kind=kind), {each.id: each for each in all_cards()}
     return replies.Cards(cards=[card_text(cards[hit.id]) for hit in answer.hits], notes=answer.notes)
 
 

@@ -4,6 +4,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel
 
+from tilewright.contracts.listing import Listed
 from tilewright.verifier.verdict import Evidence, Outcome, Stage, Status
 
 Result = TypeVar("Result")
@@ -11,12 +12,6 @@ Result = TypeVar("Result")
 
 class Reply(BaseModel, frozen=True, use_attribute_docstrings=True):
     pass
-
-
-class Listed(Reply):
-    name: str
-    family: str
-    summary: str
 
 
 class Catalogue(Reply):
@@ -114,7 +109,7 @@ class NewContract(Reply):
     path: str
     """Give it as `contract` to the other tools."""
     signature: str
-    kernel: str
+    outline: str
     """The start of a kernel file for it."""
     workloads: list[str]
     failed_checks: list[str]

@@ -4,7 +4,6 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,12 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ResourceError, ToolError
 from mcp.types import INVALID_PARAMS, ToolAnnotations
 
+from tilewright import __version__
 from tilewright.assistant import lookups
 from tilewright.assistant.project import Project, names_a_file
 from tilewright.assistant.tools import CHANGE_THINGS, TOOLS, Tools
 from tilewright.contracts.errors import UsageError
+from tilewright.contracts.listing import listing
 
 _INSTRUCTIONS = (
     "Tilewright verifies TileLang kernels against operator contracts, with no GPU. Read the contract (`get_contract`) "
@@ -27,7 +28,7 @@ _MARKDOWN = "text/markdown"
 
 
 def make_server(root: Path) -> MCPServer:
-    server = MCPServer("tilewright", instructions=_INSTRUCTIONS, version=version("tilewright"), log_level="WARNING")
+    server = MCPServer("tilewright", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
     tools = Tools(Project(root.resolve()))
     for name in TOOLS:
         tool, hints = getattr(tools, name), ToolAnnotations(read_only_hint=name not in CHANGE_THINGS)
@@ -47,8 +48,7 @@ def make_server(root: Path) -> MCPServer:
 
 def contracts() -> str:
     """The operator catalogue."""
-    listed = lookups.catalogue(None).contracts
-    return "".join(f"- [{each.name}](tilewright://contracts/{each.name}): {each.summary}\n" for each in listed)
+    return "".join(f"- [{each.name}](tilewright://contracts/{each.name}): {each.summary}\n" for each in listing())
 
 
 def contract(name: str) -> str:

@@ -13,8 +13,8 @@ from tilewright.assistant.project import Project, names_a_file
 from tilewright.assistant.replies import JobReply
 from tilewright.contracts.case import Attribute
 from tilewright.contracts.errors import UsageError
-from tilewright.contracts.targets import load_target
-from tilewright.verifier.devices import default_target
+from tilewright.contracts.listing import listing
+from tilewright.verifier.devices import target_or_default
 
 TOOLS = (
     *("list_contracts", "get_contract", "search_cards", "get_card", "nearest_kernels"),
@@ -44,7 +44,7 @@ class Tools:
         self, family: Annotated[str | None, Field(description="One family; `primitive` gives TileLang's own.")] = None
     ) -> replies.Catalogue:
         """Lists the operators that have a contract."""
-        return lookups.catalogue(family)
+        return replies.Catalogue(contracts=listing(family))
 
     async def get_contract(
         self, name: Annotated[str, Field(description="An operator, a primitive such as T.gemm, or a contract file.")]
@@ -153,7 +153,7 @@ class Tools:
         offset: Annotated[int, Field(ge=0, description="An earlier reply's `next_offset`.")] = 0,
         wait_seconds: Wait = WAIT_SECONDS,
     ) -> JobReply[replies.Generated]:
-        """The CUDA that TileLang generates for a kernel at one shape; with no kernel given, for the library's."""
+        """The source that TileLang generates for a kernel at one shape; with no kernel given, for the library's."""
         kernel = self._kernel_or_none(source, path)
         job = self._start("generated", contract, target, kernel=kernel, shape=shape, offset=offset)
         return await _reply(job, context, wait_seconds)
@@ -238,7 +238,7 @@ class Tools:
 
 
 def _target(name: str | None) -> str:
-    return load_target(name or default_target()).name
+    return target_or_default(name).name
 
 
 def _result(answer: dict[str, Any]) -> Any:

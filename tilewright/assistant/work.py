@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tilewright import api
 from tilewright.agent.delivery import deliver
 from tilewright.assistant import lookups, replies
 from tilewright.contracts.catalogue import load_contract
@@ -13,7 +14,7 @@ from tilewright.contracts.targets import load_target
 from tilewright.kernels.export import read_kernel
 from tilewright.kernels.library import find
 from tilewright.knowledge.collection import cards_on
-from tilewright.verifier import pipeline, sandbox
+from tilewright.verifier import sandbox
 from tilewright.verifier.compiler_text import shortened
 from tilewright.verifier.findings import Fault, Finding
 from tilewright.verifier.report import profile_text
@@ -29,30 +30,26 @@ _KEPT_REFUSALS = 200
 
 
 def new_contract(say: Say, **arguments: Any) -> replies.NewContract:
-    from tilewright.contracts.derived import api
+    from tilewright.contracts.derived.api import new_contract
 
     say("deriving the contract, and testing it")
-    made = api.new_contract(**arguments)
+    made = new_contract(**arguments)
     return replies.NewContract(
         path=str(made.path),
         signature=made.signature,
-        kernel=made.kernel,
+        outline=made.outline,
         workloads=list(made.workloads.values()),
         failed_checks=[shortened(f"{each.name}: {each.detail}", 400) for each in made.checks if not each.passed],
         notes=made.notes,
     )
 
 
-def verify(
-    say: Say, kernel: str, contract: str, target: str, effort: str, shapes: list[str], case: str | None, **given: Any
-) -> replies.Judged:
+def verify(say: Say, kernel: str, contract: str, target: str, **how: Any) -> replies.Judged:
     sandbox.start()
-    operator = load_contract(contract)
-    how: dict[str, Any] = {"workloads": parse_workloads(shapes, operator), "case": case and parse_case(case, operator)}
-    verdict = pipeline.verify(kernel, operator, target, effort=effort, progress=say, **how, **given)
+    verdict = api.verify(kernel, contract, target, progress=say, **how)
     judged = _judged(verdict)
     if verdict.status == "rejected":
-        _refusals[verdict.kernel_hash, operator.hash, target] = judged
+        _refusals[verdict.kernel_hash, verdict.contract.hash, target] = judged
         for key in list(_refusals)[:-_KEPT_REFUSALS]:
             del _refusals[key]
     return judged

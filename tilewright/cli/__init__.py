@@ -3,9 +3,11 @@
 import io
 import sys
 import traceback
+from typing import Annotated
 
 import typer
 
+from tilewright import __version__
 from tilewright.cli import (
     assistant,
     bench,
@@ -26,7 +28,7 @@ from tilewright.cli import (
     runs,
     sim,
 )
-from tilewright.cli.output import complain
+from tilewright.cli.output import complain, show
 from tilewright.contracts.errors import UsageError
 
 USAGE_EXIT_CODE, INCONCLUSIVE_EXIT_CODE = 2, 3
@@ -38,21 +40,30 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    forging.forge,
-    judging.verify,
-    project.init,
-    bundle.bundle,
-    library.tune,
-    bench.bench,
-    profile.profile,
-    cards.ask,
-    machine.targets,
-    doctor.doctor,
-):
-    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        show(f"tilewright {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_show_version)] = False,
+) -> None:
+    pass
+
+
+# In the order of `--help`.
+app.command()(judging.verify)
+app.command()(forging.forge)
 app.command(context_settings=sim.SETTINGS)(sim.sim)
+app.command()(cards.ask)
+app.command()(project.init)
 app.command("eval")(evaluating.evaluate)
+for command in (library.tune, bench.bench, bundle.bundle, profile.profile, machine.targets, doctor.doctor):
+    app.command()(command)
 lookups.contracts.command()(new_contract.new)
 library.kernels.command("list")(matrix.list_kernels)
 library.kernels.command()(matrix.sweep)

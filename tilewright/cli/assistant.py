@@ -7,10 +7,16 @@ import typer
 
 from tilewright.cli.output import show
 
-mcp = typer.Typer(help="Serve IDE assistants over stdio, or set one up.", invoke_without_command=True)
+mcp = typer.Typer(help="Serve IDE assistants over MCP, or set one up.", invoke_without_command=True)
 Root = Annotated[
     Path,
-    typer.Option(help="The project's folder.", exists=True, file_okay=False, resolve_path=True, show_default=False),
+    typer.Option(
+        help="The project's folder. By default this one.",
+        exists=True,
+        file_okay=False,
+        resolve_path=True,
+        show_default=False,
+    ),
 ]
 
 
@@ -26,12 +32,15 @@ def serve(context: typer.Context, root: Root = Path()) -> None:
 @mcp.command()
 def install(
     context: typer.Context,
-    client: Annotated[str, typer.Argument(help="claude-code, cursor, vscode or codex.")],
+    client: Annotated[str, typer.Argument(metavar="CLIENT", help="claude-code, cursor, vscode or codex.")],
     root: Annotated[
-        Path | None, typer.Option(help="The project's folder.", exists=True, file_okay=False, resolve_path=True)
+        Path | None,
+        typer.Option(
+            help="The project's folder. By default this one.", exists=True, file_okay=False, resolve_path=True
+        ),
     ] = None,
 ) -> None:
-    """Add the server to a project's configuration, keeping what is there, and add the skill that teaches its use."""
+    """Add the server and its skill to a project's configuration. What is there is kept."""
     from tilewright.assistant.install import install
 
     show("\n".join(install(client, root or context.obj)))

@@ -11,18 +11,21 @@ from tilewright.cli.output import progress, show, show_json, show_table
 
 
 def bench(
-    contracts: Annotated[list[str] | None, typer.Argument(help="By default, every contract that has a kernel.")] = None,
+    contracts: Annotated[
+        list[str] | None, typer.Argument(metavar="[CONTRACT]...", help="By default, every contract that has a kernel.")
+    ] = None,
     kernel: KernelPath = None,
     target: options.TargetName = None,
     shape: options.Shapes = None,
     out: Annotated[
-        Path | None, typer.Option(help="A folder for the table, JSON and plot. Its results for unchanged kernels stay.")
+        Path | None,
+        typer.Option(help="A folder for the table, JSON and plot. Unchanged kernels' results there are kept."),
     ] = None,
-    budget: Annotated[float | None, typer.Option(help="Seconds after which no further kernel is started.")] = None,
+    budget: Annotated[float | None, options.budget("kernel")] = None,
     jobs: options.Jobs = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Verify kernels and time them against their peers and the roofline. With no GPU, give the estimate."""
+    """Time kernels against their peers and the roofline. Each is verified first. With no GPU, give an estimate."""
     from tilewright.contracts.catalogue import load_contract
     from tilewright.contracts.domain import parse_workloads
     from tilewright.contracts.errors import UsageError

@@ -18,24 +18,25 @@ def bundle(
     kernels: Annotated[
         list[str] | None,
         typer.Argument(
+            metavar="[KERNEL]...",
             help="Kernel files, FILE.py:function, or names: of this project's operators, or else of the library's. "
-            "By default, all of this project's."
+            "By default, all of this project's.",
         ),
     ] = None,
     contract: Annotated[
-        str | None, typer.Option(help="For files. By default, the one that each is named after.")
+        str | None, typer.Option(help="The files' contract. By default, the one that each is named after.")
     ] = None,
     target: options.TargetName = None,
     out: Annotated[Path, typer.Option(help="The folder to write.")] = Path("bundle"),
     shape: options.Shapes = None,
-    domain: Annotated[str | None, typer.Option(help="As for `verify`.")] = None,
-    bind: Annotated[str | None, typer.Option(help="As for `verify`.")] = None,
+    domain: options.Domain = None,
+    bind: options.Bind = None,
     results: Annotated[
         Path | None, typer.Option("--import", help="Take the results.json that came back, and verify with it.")
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Write a folder that checks and times kernels on another machine, or import its results."""
+    """Check and time kernels on another machine. This writes the folder to take there, or imports its results."""
     if results:
         if kernels or contract or target or shape or domain or bind:
             raise UsageError("The results say what they are about. Give --import alone.")

@@ -6,24 +6,24 @@ from typing import Annotated
 import typer
 
 from tilewright.cli import options
-from tilewright.cli.output import complain, progress, show, show_json, show_table
+from tilewright.cli.output import complain, progress, show, show_json, show_rows, show_table
 
-knowledge = typer.Typer(help="The cards of the knowledge base.", no_args_is_help=True)
-CardId = Annotated[str, typer.Argument(help="A card's id, as a verdict or `ask` gives it.")]
+knowledge = typer.Typer(help="List, show, add and test the knowledge base's cards.", no_args_is_help=True)
+CardId = Annotated[str, typer.Argument(metavar="ID", help="A card's id, as a verdict or `ask` gives it.")]
 
 
 def ask(
-    text: Annotated[str, typer.Argument(help="A question, an API name, or a pasted error.")],
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="A question, an API name, or a pasted error.")],
     limit: Annotated[int, typer.Option(help="How many cards to give.")] = 3,
-    backend: Annotated[str | None, typer.Option(help="Only cards that hold for this backend.")] = None,
+    backend: Annotated[str | None, typer.Option(help="Only cards that hold for this backend, such as cuda.")] = None,
     kind: Annotated[str | None, typer.Option(help="Only cards of this kind, such as pitfall or error.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Search the knowledge base."""
+    """Search the knowledge base on TileLang."""
     from tilewright.knowledge.search import ask
 
     with progress("searching"):
-        answer = ask(text, limit, backend, kind)
+        answer = ask(text, limit=limit, backend=backend, kind=kind)
     for note in answer.notes:
         complain(note)
     if as_json:
@@ -40,9 +40,9 @@ def list_cards(as_json: options.AsJson = False) -> None:
 
     for problem in team_cards()[1]:
         complain(problem)
-    fields = ["id", "kind", "confidence", "title"]
-    rows = [[getattr(card, field) for field in fields] for card in all_cards()]
-    show_json([dict(zip(fields, row, strict=True)) for row in rows]) if as_json else show_table(fields, rows)
+    show_rows(
+        [{key: getattr(card, key) for key in ("id", "kind", "confidence", "title")} for card in all_cards()], as_json
+    )
 
 
 @knowledge.command("show")
@@ -57,7 +57,7 @@ def show_card(card: CardId) -> None:
 
 @knowledge.command()
 def add(
-    paths: Annotated[list[Path], typer.Argument(help="Cards, Markdown notes, or folders of them.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Cards, Markdown notes, or folders of them.")],
     as_json: options.AsJson = False,
 ) -> None:
     """Add your team's own cards or notes. Adding a file again updates it."""
@@ -81,11 +81,13 @@ def remove(card: CardId) -> None:
 
 @knowledge.command()
 def check(
-    ids: Annotated[list[str] | None, typer.Argument(help="By default every card, which takes minutes.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="By default every card, which takes minutes.")
+    ] = None,
     team: Annotated[bool, typer.Option("--team", help="Only your team's cards, and any that are named.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run the cards' examples against the installed TileLang. Exits with 1 if any card is wrong."""
+    """Run the cards' examples on the installed TileLang. Exits with 1 if any card is wrong."""
     from tilewright.knowledge.check import check
     from tilewright.knowledge.collection import find_card
     from tilewright.knowledge.team import team_cards

@@ -13,6 +13,7 @@ import typer
 from tilewright.cli import options
 from tilewright.cli.output import progress, show_json, show_table
 from tilewright.contracts.errors import extra
+from tilewright.verifier.versions import tilelang_trouble, tilelang_version
 
 if TYPE_CHECKING:
     from tilewright.verifier.reach import Reach
@@ -32,7 +33,7 @@ class Check(NamedTuple):
 
 
 def doctor(as_json: options.AsJson = False) -> None:
-    """Say what is in place on this machine, and how to get the rest. Exits with 1 if no verdict can be given."""
+    """Say what this machine lacks, and how to get it. Exits with 1 if no verdict can be given."""
     from tilewright.verifier import sandbox
 
     checks = [_tilelang()]
@@ -54,13 +55,8 @@ def doctor(as_json: options.AsJson = False) -> None:
 
 
 def _tilelang() -> Check:
-    from tilewright.verifier.pipeline import SUPPORTED_TILELANG, tilelang_version
-
-    if (version := tilelang_version()).partition("+")[0] in SUPPORTED_TILELANG:
-        return Check("tilelang", True, version)
-    problem = f"{version} is untested, and the simulator reads its internal IR" if version[0].isdigit() else version
-    advice = f"No kernel is accepted until you pip install tilelang=={SUPPORTED_TILELANG[-1]}"
-    return Check("tilelang", False, f"{problem}. {advice}")
+    trouble = tilelang_trouble()
+    return Check("tilelang", not trouble, trouble or tilelang_version())
 
 
 def _compilers() -> Iterator[Check]:

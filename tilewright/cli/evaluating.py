@@ -19,13 +19,14 @@ def evaluate(
     suite: Annotated[
         str | None,
         typer.Argument(
-            help="library, verifier, retrieval, agent, a YAML file, or a folder of <contract>.py kernels. "
-            "By default, the operators in this project's pyproject.toml."
+            metavar="[SUITE]",
+            help="A folder of <contract>.py kernels, a YAML file, or a built-in suite: library, verifier, retrieval "
+            "or agent. By default, the operators in this project's pyproject.toml.",
         ),
     ] = None,
     target: forging.Targets = None,
     only: Annotated[
-        list[str] | None, typer.Option(help="Only cases whose name matches, as 'gemm*'. Repeatable.")
+        list[str] | None, typer.Option(metavar="PATTERN", help="Only cases whose name matches, as 'gemm*'. Repeatable.")
     ] = None,
     save: Annotated[Path | None, typer.Option(help="Write the results, as a baseline for later.")] = None,
     baseline: Annotated[Path | None, typer.Option(help="Compare with what --save wrote.")] = None,
@@ -48,7 +49,10 @@ def evaluate(
     ray: options.Ray = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run a suite. Exits with 1 on a regression, and otherwise with 3 if a case could not be judged."""
+    """Check a suite of kernels for regressions. Exits with 1 on one, or else with 3 if a case could not be judged.
+
+    The options from --model to --cards are for a suite that has tasks for the agent.
+    """
     given = dict(locals())
     from tilewright.agent.delivery import check_destination
     from tilewright.agent.options import Options

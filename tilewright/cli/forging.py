@@ -7,6 +7,7 @@ import typer
 
 from tilewright.cli import options, project
 from tilewright.cli.judging import show_verdict
+from tilewright.cli.library import GRADIENTS_HELP
 from tilewright.cli.output import progress, show, show_json, show_table
 from tilewright.contracts.errors import UsageError
 
@@ -15,15 +16,24 @@ if TYPE_CHECKING:
 
 Targets = Annotated[
     list[str] | None,
-    typer.Option(help="Such as cuda:sm_90a or H100. Repeatable. By default this machine's GPU, or cuda:sm_90a."),
+    typer.Option(
+        metavar="TARGET", help="Such as cuda:sm_90a or H100. Repeatable. By default this machine's GPU, or cuda:sm_90a."
+    ),
 ]
-Model = Annotated[str | None, typer.Option(help="provider:name, relay:DIR or replay:FILE. By default, the library.")]
-BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server.")]
+Model = Annotated[
+    str | None,
+    typer.Option(
+        help="Who writes: provider:name, relay:DIR or replay:FILE. Without it, the library's kernel is taken."
+    ),
+]
+BaseUrl = Annotated[
+    str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server, for --model openai:NAME.")
+]
 Attempts = Annotated[int | None, typer.Option(help="How many kernels the model may write. 4 by default.")]
-Tokens = Annotated[int | None, typer.Option(help="The budget of tokens, read and written together.")]
-Seconds = Annotated[float | None, typer.Option(help="The budget of time.")]
+Tokens = Annotated[int | None, typer.Option(help="The most tokens that the run may use, read and written together.")]
+Seconds = Annotated[float | None, typer.Option(help="The most time that the run may take.")]
 ReplyTokens = Annotated[int | None, typer.Option(help="The most tokens in one reply.")]
-Candidates = Annotated[int | None, typer.Option(help="How many kernels are written side by side.")]
+Candidates = Annotated[int | None, typer.Option(help="How many kernels are written side by side. 1 by default.")]
 Optimise = Annotated[
     int | None,
     typer.Option(help="How many attempts may go to a faster kernel. By default all that are left, if it is timed."),
@@ -35,14 +45,14 @@ def _switch(name: str, help: str) -> Any:
     return typer.Option(name, help=help, show_default=False)
 
 
-Lookups = Annotated[int | None, typer.Option(help="Replies with look-ups, for each attempt. 3 by default.")]
+Lookups = Annotated[
+    int | None, typer.Option(help="How often the model may look things up in each attempt. 3 by default.")
+]
 Cards = Annotated[bool | None, _switch("--cards/--no-cards", "Whether the model sees any card.")]
 
 
 def forge(
-    contract: Annotated[
-        str | None, typer.Argument(metavar="CONTRACT", help="A catalogue name, or a contract's .py file.")
-    ] = None,
+    contract: Annotated[str | None, typer.Argument(metavar="[CONTRACT]", help=options.CONTRACT_HELP)] = None,
     target: Targets = None,
     model: Model = None,
     base_url: BaseUrl = None,
@@ -59,28 +69,40 @@ def forge(
     optimise: Optimise = None,
     lookups: Lookups = None,
     tool_calling: Annotated[
-        bool | None, _switch("--tool-calling/--no-tool-calling", "Without it, look-ups go as text.")
+        bool | None, _switch("--tool-calling/--no-tool-calling", "Off, for a model without tools: it asks in text.")
     ] = None,
     cards: Cards = None,
-    library: Annotated[bool | None, _switch("--library/--no-library", "Whether it sees any library kernel.")] = None,
+    library: Annotated[
+        bool | None, _switch("--library/--no-library", "Whether the model sees library kernels.")
+    ] = None,
     withhold: Annotated[
         bool | None, _switch("--withhold", "Hide the library's kernel for this contract, in cards and tools too.")
     ] = None,
-    allow_narrowing: Annotated[str | None, typer.Option(help="The narrowest DOMAIN to accept, as JSON.")] = None,
+    allow_narrowing: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help='The narrowest DOMAIN to accept, as in \'{"K": {"multiple_of": 8}}\'.'),
+    ] = None,
     shape: options.Shapes = None,
     tune: Annotated[
         bool | None, _switch("--tune/--no-tune", "Search the kernel's SPACE, where there is a device to time it on.")
     ] = None,
-    effort: Annotated[str | None, typer.Option(help="`default`, or `full` for many more cases.")] = None,
+    gradients: Annotated[bool | None, _switch("--gradients/--no-gradients", GRADIENTS_HELP)] = None,
+    effort: Annotated[str | None, typer.Option(metavar="default|full", help="`full` tries many more cases.")] = None,
     require: options.Require = None,
     relay_timeout: Annotated[float | None, typer.Option(help="Seconds to wait for a relay. 1800 by default.")] = None,
     request_timeout: Annotated[float | None, typer.Option(help="Seconds to wait for a model. 600 by default.")] = None,
-    resume: Annotated[str | None, typer.Option(help="Go on with this run: an id from `runs`, or `last`.")] = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, though the same command was cut short.")] = False,
+    resume: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Go on with this run: an id from `runs`, or `last`.")
+    ] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Do not resume the same command where it was cut short.")
+    ] = False,
     every: Annotated[
         bool, typer.Option("--all", help="Port each operator in pyproject.toml to each target that it lacks.")
     ] = False,
-    only: Annotated[list[str] | None, typer.Option(help="With --all, only this operator. Repeatable.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="With --all, only this operator. Repeatable.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Turn a contract into a verified kernel file. Exits as `verify` does."""

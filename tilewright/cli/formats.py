@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from tilewright.evals.formats.imported import Report
     from tilewright.verifier.verdict import Verdict
 
-kernelbench = typer.Typer(help="KernelBench's problems in, and ModelNew files out.", no_args_is_help=True)
-flashinfer = typer.Typer(help="FlashInfer-Trace's definitions in, and solutions and traces out.", no_args_is_help=True)
+kernelbench = typer.Typer(help="Import KernelBench problems, and export solutions.", no_args_is_help=True)
+flashinfer = typer.Typer(help="Import FlashInfer-Trace tasks, and export solutions.", no_args_is_help=True)
 Contracts = Annotated[Path, typer.Option("--out", help="The folder for the contracts.")]
 Kernel = Annotated[Path, typer.Argument(metavar="KERNEL.py", help="A kernel file.")]
 ImportedContract = Annotated[str, typer.Option("--contract", help="A contract file that `import` wrote.")]
@@ -25,12 +25,14 @@ ImportedContract = Annotated[str, typer.Option("--contract", help="A contract fi
 
 @kernelbench.command("import")
 def import_problems(
-    folder: Annotated[Path, typer.Argument(help="One level's folder, or one problem. Its files are run.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="One level's folder, or one problem. Its files are run.")
+    ],
     out: Contracts,
-    only: Annotated[list[int] | None, typer.Option(help="A problem's number. Repeatable.")] = None,
+    only: Annotated[list[int] | None, typer.Option(metavar="NUMBER", help="Only this problem. Repeatable.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Make a contract of each problem, at a size that the simulator can run. Exits with 1 if none could be made."""
+    """Make a contract of each problem. Sizes are cut down for the simulator. Exits with 1 if none could be made."""
     from tilewright.evals.formats.kernelbench import import_problems
 
     with progress("import") as say, contextlib.redirect_stdout(sys.stderr):
@@ -47,7 +49,7 @@ def export_model(
     full_size: Annotated[bool, typer.Option("--full-size", help="Verify at the problem's own size too.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Verify a kernel and, if it is accepted, write it as a ModelNew file."""
+    """Write a kernel as a ModelNew file, if it is accepted."""
     from tilewright.evals.formats.model_new import export_model
 
     with progress("export") as say:
@@ -57,19 +59,22 @@ def export_model(
 
 @flashinfer.command("import")
 def import_definitions(
-    root: Annotated[Path, typer.Argument(help="Holds `definitions` and `workloads`. Their references are run.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="Holds `definitions` and `workloads`. Their references are run.")
+    ],
     out: Contracts,
-    only: Annotated[list[str] | None, typer.Option(help="A definition's name. Repeatable.")] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this definition. Repeatable.")] = None,
     inputs: Annotated[
-        list[str] | None, typer.Option("--input", help="A tensor with its range, as 'ids:i32[T] in 0..V'. Repeatable.")
+        list[str] | None,
+        typer.Option("--input", metavar="TENSOR", help="A tensor with its range, as 'ids:i32[T] in 0..V'. Repeatable."),
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Make a contract of each definition, with some of its workloads. Exits with 1 if none could be made."""
+    """Make a contract of each definition. It gets some of its workloads. Exits with 1 if none could be made."""
     from tilewright.evals.formats.flashinfer import import_definitions
 
     with progress("import") as say, contextlib.redirect_stdout(sys.stderr):
-        report = import_definitions(root, out, only or (), inputs or (), say)
+        report = import_definitions(folder, out, only or (), inputs or (), say)
     _show_imported(report, as_json)
 
 
@@ -82,7 +87,7 @@ def export_solution(
     author: Annotated[str, typer.Option(help="The solution's author.")] = "tilewright",
     as_json: options.AsJson = False,
 ) -> None:
-    """Verify a kernel and, if it is accepted, write it as a solution, with a trace for each timed workload."""
+    """Write a kernel as a solution, if it is accepted. Each timed workload gets a trace."""
     from tilewright.evals.formats.flashinfer_export import export_solution
 
     with progress("export") as say:

@@ -14,59 +14,57 @@ if TYPE_CHECKING:
 
 
 def verify(
-    file: Annotated[
-        Path | None,
+    kernel: Annotated[
+        str | None,
         typer.Argument(
-            help="A kernel file, which defines `build`; FILE.py:function; or an operator in pyproject.toml. "
-            "By default, all of those."
+            metavar="[KERNEL]",
+            help="A kernel file, which defines `build`; existing code, as FILE.py:function; or the name of an "
+            "operator in this project's pyproject.toml. By default, all of the project's operators.",
         ),
     ] = None,
-    contract: Annotated[str | None, typer.Option(help="A catalogue name, or a contract's .py file.")] = None,
+    contract: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FILE.py", help="What it must compute: a name from `contracts list`, or a file."),
+    ] = None,
     target: options.TargetName = None,
     effort: options.Effort = "default",
     require: options.Require = None,
     shape: options.Shapes = None,
-    schedule: Annotated[str | None, typer.Option(help="Arguments for build's schedule parameters, as JSON.")] = None,
-    case: Annotated[str | None, typer.Option(help="Replay one counterexample.")] = None,
-    domain: Annotated[str | None, typer.Option(help="What it is meant for, as in 'N%8==0,dtype=float16'.")] = None,
-    bind: Annotated[str | None, typer.Option(help="What a function's parameters get, as in 'w=b.T,block=64'.")] = None,
-    views: Annotated[str, typer.Option(help="Inputs that a function must also take as strided or offset views.")] = "",
-    empty: Annotated[str, typer.Option(help="Dimensions that a function must also take as 0.")] = "",
+    schedule: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Arguments for build's schedule parameters.")
+    ] = None,
+    case: Annotated[
+        str | None, typer.Option(help="Replay one counterexample, as a verdict prints it. This never accepts.")
+    ] = None,
+    domain: options.Domain = None,
+    bind: options.Bind = None,
+    views: Annotated[
+        str, typer.Option(metavar="INPUTS", help="For FILE.py:function, inputs to try as strided and offset views.")
+    ] = "",
+    empty: Annotated[str, typer.Option(metavar="DIMS", help="For FILE.py:function, dimensions to try as 0.")] = "",
     device: Annotated[bool, typer.Option(help="Run and time the kernel if this machine has the target's chip.")] = True,
     as_json: options.AsJson = False,
 ) -> None:
-    """Judge one kernel. Exits with 0 if it is accepted, 1 if rejected and 3 if inconclusive."""
+    """Judge a kernel against its contract. Exits with 0 if it is accepted, 1 if rejected and 3 if inconclusive."""
     from tilewright.verifier import sandbox
 
     sandbox.start()
-    from tilewright.contracts.catalogue import load_contract
-    from tilewright.contracts.domain import parse_case, parse_workloads
-    from tilewright.verifier import pipeline
-    from tilewright.verifier.entry import read_entry, split_address
+    from tilewright import api
     from tilewright.verifier.verdict import EXIT_CODES
 
-    if file is None:
+    if kernel is None:
         if contract or require or shape or schedule or case or domain or bind or views or empty or not device:
             raise UsageError("For a whole project, give only --target and --effort. Otherwise name a kernel.")
         raise typer.Exit(project.verify_all(target, effort, as_json))
-    listed = None if contract else project.operator_named(str(file), target)
-    if listed:
-        file, contract, target = Path(listed.kernel), listed.contract, listed.target
-        views, empty = views or ",".join(listed.views), empty or ",".join(listed.empty)
-    operator = load_contract(str(contract))
-    entry = read_entry(split_address(file)[1], bind or (listed.bind if listed else None), views, empty)
-    how: dict[str, Any] = {
-        "require": require,
-        "schedule": options.object_from(schedule, "--schedule"),
-        "workloads": parse_workloads(shape, operator) or (listed and listed.workloads),
-        "case": parse_case(case, entry.widened(operator) if entry else operator) if case else None,
-        "domain": domain or (listed and listed.domain),
-        **(entry.model_dump(exclude={"function"}) if entry else {}),
-    }
-    with progress(f"verify {file.name}") as say:
-        verdict = pipeline.verify(
-            file, operator, options.target_from(target), effort=effort, device=device, progress=say, **how
-        )
+    how: dict[str, Any] = {"shapes": shape or (), "domain": domain, "bind": bind, "views": views, "empty": empty}
+    if not contract:
+        listed = project.operator_named(str(Path(kernel)), target)
+        kernel, contract, target = listed.kernel, listed.contract, listed.target
+        stated = dict(listed, shapes=[str(each.shape) for each in listed.workloads or ()])
+        how = {name: given or stated[name] for name, given in how.items()}
+    how |= {"effort": effort, "require": require, "case": case, "schedule": options.object_from(schedule, "--schedule")}
+    with progress(f"verify {Path(kernel).name}") as say:
+        verdict = api.verify(kernel, contract, target, device=device, progress=say, **how)
     if as_json:
         show_json(verdict.model_dump(mode="json") | {"cards": _cards(verdict)})
     else:

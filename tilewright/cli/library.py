@@ -8,7 +8,8 @@ import typer
 from tilewright.cli import options
 from tilewright.cli.output import progress, show, show_json, show_table
 
-kernels = typer.Typer(help="The library of verified kernels.", no_args_is_help=True)
+kernels = typer.Typer(help="List and export the library's verified kernels.", no_args_is_help=True)
+GRADIENTS_HELP = "Carry and verify the library's backward kernel, if there is one."
 KernelPath = Annotated[
     Path | None, typer.Option("--kernel", help="A kernel file of your own, in place of the library's.")
 ]
@@ -26,12 +27,13 @@ def export(
     backward_kernel: Annotated[
         Path | None, typer.Option(help="A kernel file for the backward contract, in place of the library's.")
     ] = None,
+    gradients: Annotated[bool, typer.Option(help=GRADIENTS_HELP)] = True,
     verify: Annotated[
-        bool, typer.Option(help="Without it the file is written at once, and claims no evidence.")
+        bool, typer.Option(help="With --no-verify the file is written at once, and claims no evidence.")
     ] = True,
     as_json: options.AsJson = False,
 ) -> None:
-    """Verify a kernel, with any schedules tuned here, and write it as one file that needs only TileLang and PyTorch."""
+    """Write a kernel as one file that needs only TileLang and PyTorch. It is verified, with its tuned schedules."""
     from tilewright.agent.delivery import check_destination, deliver
     from tilewright.contracts.catalogue import load_contract
     from tilewright.kernels.export import check_place, chosen_backward
@@ -45,7 +47,8 @@ def export(
     check_destination(out)
     second = chosen_backward(operator, chip, backward, backward_kernel)
     with progress(f"export {operator.name}") as say:
-        shipped = ship(kernel or find(operator, chip), operator, chip, backward=second, verified=verify, progress=say)
+        source = kernel or find(operator, chip)
+        shipped = ship(source, operator, chip, backward=second, gradients=gradients, verified=verify, progress=say)
     if shipped.kernel:
         if backup := deliver(shipped.kernel, out):
             shipped.notes.append(f"A different {out.name} was there. It is kept as {backup}.")
@@ -63,14 +66,14 @@ def tune(
     kernel: KernelPath = None,
     target: options.TargetName = None,
     shape: options.Shapes = None,
-    budget: Annotated[float | None, typer.Option(help="Seconds after which no further schedule is started.")] = None,
+    budget: Annotated[float | None, options.budget("schedule")] = None,
     exhaustive: Annotated[
         bool, typer.Option("--exhaustive", help="Time every schedule, whatever its estimate.")
     ] = False,
     ray: options.Ray = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Search a kernel's SPACE on this machine's GPU, and store the fastest verified schedule for each workload."""
+    """Find a kernel's fastest schedules on this GPU. It searches SPACE, and stores the best verified ones."""
     from tilewright.contracts.catalogue import load_contract
     from tilewright.contracts.domain import parse_workloads
     from tilewright.kernels.library import find

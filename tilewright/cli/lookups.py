@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from tilewright.cli import options
-from tilewright.cli.output import progress, show, show_json, show_table
+from tilewright.cli.output import progress, show, show_json, show_rows
 
-contracts = typer.Typer(help="Operator and primitive contracts.", no_args_is_help=True)
+contracts = typer.Typer(help="List, show, test and make contracts.", no_args_is_help=True)
 
 
 @contracts.command("list")
@@ -17,23 +17,17 @@ def list_contracts(
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """List the catalogue."""
-    from tilewright.contracts import catalogue
-    from tilewright.contracts.primitives import primitives as all_primitives
+    """List the operators that have a contract."""
+    from tilewright.contracts.listing import PRIMITIVES, listing
 
-    if primitives:
-        rows = [(each.name, "primitive", each.summary) for each in all_primitives().values()]
-    else:
-        rows = [(each.name, each.family, each.summary) for each in map(catalogue.load_contract, catalogue.names())]
-    if as_json:
-        show_json([{"name": name, "family": family, "summary": summary} for name, family, summary in rows])
-    else:
-        show_table(["name", "family", "summary"], rows)
+    show_rows([each.model_dump() for each in listing(PRIMITIVES if primitives else None)], as_json)
 
 
 @contracts.command("show")
 def show_contract(
-    name: Annotated[str, typer.Argument(help="An operator, a contract's .py file, or a primitive such as T.gemm.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="An operator, a contract's .py file, or a primitive such as T.gemm.")
+    ],
     as_json: options.AsJson = False,
 ) -> None:
     """Print a contract."""
@@ -59,9 +53,10 @@ def show_schema() -> None:
 
 @contracts.command("check")
 def check_contract(
-    name: Annotated[str, typer.Argument(help="An operator, or a contract's .py file.")], as_json: options.AsJson = False
+    name: Annotated[str, typer.Argument(metavar="NAME", help="An operator, or a contract's .py file.")],
+    as_json: options.AsJson = False,
 ) -> None:
-    """Test a contract: it must pass its reference in float32, and refuse zeros, copies and its classic mistakes."""
+    """Test a contract. It must pass its reference in float32, and refuse zeros, copies and its classic mistakes."""
     from tilewright.contracts.catalogue import load_contract
     from tilewright.contracts.selftest import self_test
 

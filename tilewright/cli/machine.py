@@ -6,7 +6,7 @@ from tilewright.cli.output import progress, show, show_json, show_table
 
 
 def targets(target: Targets = None, as_json: options.AsJson = False) -> None:
-    """List the targets, the most evidence that this machine can give for each, and the library's evidence on each."""
+    """List the chips that a kernel can be verified for. Each has the evidence that this machine can give."""
     from tilewright.kernels.matrix import matrix
     from tilewright.verifier.reach import reach
 

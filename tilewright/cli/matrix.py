@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 Targets = Annotated[
     list[str] | None,
-    typer.Option("--target", help="A target, or a backend for all its targets. Repeatable. By default all."),
+    typer.Option(
+        "--target", metavar="TARGET", help="A target, or a backend for all its targets. Repeatable. By default all."
+    ),
 ]
 
 
@@ -54,21 +56,21 @@ def list_kernels(target: Targets = None, as_json: options.AsJson = False) -> Non
 
 
 def sweep(
-    contracts: Annotated[list[str] | None, typer.Argument(help="Operators. By default all.")] = None,
+    contracts: Annotated[list[str] | None, typer.Argument(metavar="[CONTRACT]...", help="By default all.")] = None,
     target: Targets = None,
-    again: Annotated[bool, typer.Option("--again", help="Also where the record is up to date.")] = False,
-    budget: Annotated[float | None, typer.Option(help="Seconds after which no further verdict is started.")] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Verify also where the record is up to date.")] = False,
+    budget: Annotated[float | None, options.budget("verdict")] = None,
     device: Annotated[bool, typer.Option(help="Run and time on this machine's device, where it has one.")] = True,
     as_json: options.AsJson = False,
 ) -> None:
-    """Verify the library's kernels where the record has no verdict on them as they are, and record each verdict."""
+    """Verify the library's new and changed kernels. Each verdict is recorded, for `kernels list`."""
     from tilewright.kernels.sweep import sweep
     from tilewright.verifier.report import as_text
     from tilewright.verifier.verdict import EXIT_CODES
 
     verdicts, chips = [], chosen(target)
     with progress("sweep") as say:
-        for each in sweep(contracts or (), chips, again=again, budget_seconds=budget, device=device, progress=say):
+        for each in sweep(contracts or (), chips, again=fresh, budget_seconds=budget, device=device, progress=say):
             verdicts.append(each)
             if not as_json:
                 brief = f"{each.contract.name} on {each.target}: accepted, {each.evidence}, {each.seconds:.0f} s"

@@ -14,55 +14,65 @@ from tilewright.cli.output import progress, show, show_json
 from tilewright.contracts.errors import UsageError
 
 
-def _repeated(*flags: str, help: str) -> Any:
-    return typer.Option(*flags, help=f"{help} Repeatable.", show_default=False)
+def _repeated(flag: str, metavar: str, help: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=f"{help} Repeatable.", show_default=False)
 
 
 def new(
-    function: Annotated[str | None, typer.Argument(metavar="FILE.py:FUNCTION", help="A PyTorch function.")] = None,
+    function: Annotated[str | None, typer.Argument(metavar="[FILE.py:FUNCTION]", help="A PyTorch function.")] = None,
     like: Annotated[
-        str | None, typer.Option(metavar="FILE.py:FUNCTION", help="In its place, a trusted TileLang operator.")
+        str | None,
+        typer.Option(
+            metavar="FILE.py:FUNCTION",
+            help="A trusted TileLang operator as the reference, in place of a PyTorch function.",
+        ),
     ] = None,
     inputs: Annotated[
         list[str] | None,
-        _repeated("--input", help="A tensor, as 'x[M,N]', 'scale:f32[M]' or 'pos:i32[T,K] in -1..R' (R is excluded)."),
+        _repeated(
+            "--input", "TENSOR", "A tensor, as 'x[M,N]', 'scale:f32[M]' or 'pos:i32[T,K] in -1..R' (R is excluded)."
+        ),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="The contract file to write.")] = None,
-    in_place: Annotated[list[str] | None, _repeated("--in-place", help="An input that the function changes.")] = None,
+    in_place: Annotated[
+        list[str] | None, _repeated("--in-place", "INPUT", "An input that the function changes.")
+    ] = None,
     attribute: Annotated[
         list[str] | None,
-        _repeated("--attribute", "--attr", help="A parameter and the values to try, as eps=1e-5,1e-6."),
+        _repeated("--attribute", "NAME=VALUES", "A parameter and the values to try, as eps=1e-5,1e-6."),
     ] = None,
-    constraint: Annotated[list[str] | None, _repeated("--constraint", help="Such as 'N % 128 == 0'.")] = None,
-    dtype: Annotated[list[str] | None, _repeated("--dtype", help="By default float16 and bfloat16.")] = None,
+    constraint: Annotated[list[str] | None, _repeated("--constraint", "FORMULA", "Such as 'N % 128 == 0'.")] = None,
+    dtype: Annotated[list[str] | None, _repeated("--dtype", "DTYPE", "By default float16 and bfloat16.")] = None,
     shape: Annotated[
         list[str] | None,
-        _repeated("--shape", "--workload", help="A workload, as M=64,N=4096, in place of the built-in ones."),
+        _repeated("--shape", "SHAPE", "A workload, as M=64,N=4096, in place of the built-in ones."),
     ] = None,
     output: Annotated[
-        list[str] | None, _repeated("--output", help="An output, if they are not to be inferred.")
+        list[str] | None, _repeated("--output", "TENSOR", "An output, as 'y[M,N]'. By default they are inferred.")
     ] = None,
     backward: Annotated[
-        bool, typer.Option("--backward", help="The contract of the gradients, through autograd.")
+        bool, typer.Option("--backward", help="Make the contract of its gradients, through autograd.")
     ] = False,
     wrt: Annotated[
-        list[str] | None, _repeated("--wrt", help="With --backward, an input whose gradient is wanted. By default all.")
+        list[str] | None,
+        _repeated("--wrt", "INPUT", "With --backward, an input whose gradient is wanted. By default all."),
     ] = None,
     judge: Annotated[
         str | None, typer.Option(help="FILE.py:FUNCTION that decides, where several answers are right.")
     ] = None,
     allow: Annotated[
-        list[str] | None, _repeated("--allow", help="`tf32` products, or every rounding that `eager` PyTorch makes.")
+        list[str] | None,
+        _repeated("--allow", "tf32|eager", "`tf32` products, or every rounding that `eager` PyTorch makes."),
     ] = None,
     bind: Annotated[str | None, typer.Option(help="With --like, what its parameters get, as for `verify`.")] = None,
     target: Annotated[
         str | None, typer.Option(help="With --like, the target that it is trusted on. cuda:sm_90a by default.")
     ] = None,
-    name: Annotated[str | None, typer.Option(help="By default the function's.")] = None,
+    name: Annotated[str | None, typer.Option(help="The contract's name. By default the function's.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a file that was edited.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Derive a contract from a PyTorch function or a trusted kernel. Exits with 1 if its self-test fails."""
+    """Make a contract from a PyTorch function or a trusted kernel. Exits with 1 if its self-test fails."""
     from tilewright.contracts.derived.api import new_contract
     from tilewright.contracts.derived.declarations import attribute as read_attribute
 
@@ -105,7 +115,7 @@ def new(
             *failed,
             *(f"note: {note}" for note in made.notes),
             f"contract: {made.path}",
-            f"\nA kernel for it starts:\n\n{made.kernel}",
+            f"\nA kernel for it starts:\n\n{made.outline}",
             f"Then: tilewright verify KERNEL.py --contract {shlex.quote(str(out or os.path.relpath(made.path)))}",
         ]
         show("\n".join(lines))

@@ -18,26 +18,41 @@ def _json_alone(wanted: bool) -> bool:
     return wanted
 
 
-ContractName = Annotated[str, typer.Argument(metavar="CONTRACT", help="A catalogue name, or a contract's .py file.")]
+CONTRACT_HELP = "A name from `contracts list`, or a contract's .py file."
+ContractName = Annotated[str, typer.Argument(metavar="CONTRACT", help=CONTRACT_HELP)]
 TargetName = Annotated[
     str | None,
-    typer.Option("--target", help="Such as cuda:sm_90a or H100. By default this machine's GPU, or cuda:sm_90a."),
+    typer.Option(
+        "--target", metavar="TARGET", help="Such as cuda:sm_90a or H100. By default this machine's GPU, or cuda:sm_90a."
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.", callback=_json_alone)]
 Shapes = Annotated[
     list[str] | None,
-    typer.Option("--shape", help="A workload to use in place of the contract's, as M=64,N=4096. Repeatable."),
+    typer.Option("--shape", metavar="SHAPE", help="A workload in place of the contract's, as M=64,N=4096. Repeatable."),
 ]
-Effort = Annotated[str, typer.Option(help="`default`, or `full` for many more cases and compilations.")]
+Domain = Annotated[
+    str | None, typer.Option(help="The part of the contract that the kernel is for, as in 'N%8==0,dtype=float16'.")
+]
+Bind = Annotated[
+    str | None, typer.Option(help="For FILE.py:function, what its parameters get, as in 'w=b.T,block=64'.")
+]
+Effort = Annotated[str, typer.Option(metavar="default|full", help="`full` tries many more cases and compilations.")]
 Require = Annotated[
     str | None,
-    typer.Option(help="Less evidence than this is inconclusive: lowered, compiled, simulated, run or timed."),
+    typer.Option(
+        metavar="LEVEL", help="Less evidence than this is inconclusive: lowered, compiled, simulated, run or timed."
+    ),
 ]
 Jobs = Annotated[int | None, typer.Option(min=1, help="Verdicts at once. By default, one for every two cores.")]
 Ray = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Work on this Ray cluster, and time on its GPUs: HOST:PORT or auto."),
 ]
+
+
+def budget(what: str) -> Any:
+    return typer.Option(metavar="SECONDS", help=f"After this long, no further {what} is started.")
 
 
 def jobs_from(jobs: int | None) -> int:
@@ -47,10 +62,9 @@ def jobs_from(jobs: int | None) -> int:
 
 
 def target_from(name: str | None) -> "Target":
-    from tilewright.contracts.targets import load_target
-    from tilewright.verifier.devices import default_target
+    from tilewright.verifier.devices import target_or_default
 
-    return load_target(name or default_target())
+    return target_or_default(name)
 
 
 def object_from(text: str | None, option: str) -> dict[str, Any] | None:

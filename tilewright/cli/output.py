@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
@@ -48,6 +48,11 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in rows:
         table.add_row(*(Text(_inert("" if cell is None else str(cell)), overflow="fold") for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def show_rows(rows: Sequence[Mapping[str, Any]], as_json: bool) -> None:
+    """As a table whose headings are the keys."""
+    show_json(rows) if as_json else show_table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 @contextmanager

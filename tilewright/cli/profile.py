@@ -14,7 +14,7 @@ def profile(
     op: Annotated[str | None, typer.Option(help="Only operators whose names hold this text.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Name the pipe that limits an Ascend kernel, and the card that helps. To time a kernel, use `bench`."""
+    """Read an Ascend profile. It names the limiting pipe and the card that helps. To time a kernel, use `bench`."""
     from tilewright.verifier.msprof import as_text, diagnose
 
     report = diagnose(msprof, op)

@@ -19,9 +19,10 @@ _STATUSES = {"failed": "rejected", "unknown": "inconclusive", "passed": "accepte
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(help="The root of your repository.")] = Path(),
+    folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="The root of your repository.")] = Path(),
     target: Annotated[
-        list[str] | None, typer.Option(help="A target to ship to. Repeatable. cuda:sm_90a by default.")
+        list[str] | None,
+        typer.Option(metavar="TARGET", help="A target to ship to. Repeatable. cuda:sm_90a by default."),
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:

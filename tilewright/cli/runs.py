@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tilewright.cli import options
-from tilewright.cli.output import complain, show, show_json, show_table
+from tilewright.cli.output import complain, show, show_json, show_rows, show_table
 from tilewright.contracts.errors import UsageError
 
 if TYPE_CHECKING:
     from tilewright.agent.record import Attempt, Run, Speed
 
-runs = typer.Typer(help="Past runs of `forge`. With no command, lists them.")
+runs = typer.Typer(help="List and show past runs of `forge`. With no command, it lists them.")
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, a part of it, or `last`.")]
 Limit = Annotated[int, typer.Option(min=1, help="How many to list.")]
 
@@ -37,10 +37,8 @@ def list_runs(limit: Limit = 20, as_json: options.AsJson = False) -> None:
             complain(str(problem))
     if len(ids) > limit:
         complain(f"These are the newest {limit} of {len(ids)} runs. --limit lists more.")
-    if as_json:
-        show_json(rows)
-    elif rows:
-        show_table(list(rows[0]), [list(row.values()) for row in rows])
+    if rows or as_json:
+        show_rows(rows, as_json)
     else:
         show(f"There are no runs in {runs_folder()}. `tilewright forge` makes one.")
 
@@ -124,7 +122,7 @@ def card(
     out: Annotated[Path | None, typer.Option(help="The .md file to write. By default the card is printed.")] = None,
     attempt: Annotated[int | None, typer.Option(help="The attempt that made the repair. By default the first.")] = None,
 ) -> None:
-    """Draft a card from a repair that worked, with its wrong and its fixed example."""
+    """Draft a card from a repair that worked. It has the wrong and the fixed example."""
     from tilewright.agent.delivery import replace_keeping
     from tilewright.agent.draft import draft_card
     from tilewright.agent.record import find_run

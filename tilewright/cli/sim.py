@@ -21,11 +21,14 @@ def sim(
     ] = None,
     compiled: Annotated[bool, typer.Option("--compiled", help="Also simulate what the compiler makes.")] = False,
     inspect: Annotated[
-        list[str] | None, typer.Option(metavar="TILE:LINE[@X,Y,Z]", help="Print a block's tile after a line.")
+        list[str] | None,
+        typer.Option(metavar="TILE:LINE[@X,Y,Z]", help="Print a block's tile after a line. Repeatable."),
     ] = None,
-    externs: Annotated[list[Path] | None, typer.Option(help="A Python file of models for T.call_extern.")] = None,
+    externs: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE.py", help="Models for T.call_extern. Repeatable.")
+    ] = None,
 ) -> None:
-    """Run a script with no GPU. Exits with 1 on a fault, and 3 if a kernel could not be simulated or none ran."""
+    """Run a GPU script on the simulator. Exits with 1 on a fault, and 3 if a kernel was not simulated or none ran."""
     from tilewright.contracts.targets import load_target
     from tilewright.emulation.script import load_models, run_script
     from tilewright.emulation.session import DEFAULT_BUDGET, Inspect, Session

@@ -12,7 +12,7 @@ from tilelang.backend.target import determine_target
 from tilelang.jit import JITImpl, JITKernel, compile
 
 from tilewright.contracts.errors import UsageError
-from tilewright.contracts.targets import DEFAULT_TARGET, Target, load_target
+from tilewright.contracts.targets import DEFAULT_TARGET, load_target
 from tilewright.emulation.kernel import Kernel
 from tilewright.emulation.session import DEFAULT_BUDGET, Inspect, Session
 from tilewright.emulation.takeover import simulating
@@ -45,7 +45,7 @@ def simulate(
     kernel: Any,
     *,
     out_idx: int | Sequence[int] | None = None,
-    target: str | Target = DEFAULT_TARGET,
+    target: str = DEFAULT_TARGET,
     budget: float = DEFAULT_BUDGET,
     compiled: bool = False,
     inspect: str | None = None,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from unittest.mock import patch
 
+from tilewright.contracts.derived.sources import load_module
 from tilewright.contracts.errors import UsageError
 from tilewright.emulation.session import NotSimulated, Session, SimulationError
 
@@ -17,7 +18,7 @@ def load_models(paths: Sequence[Path]) -> None:
     for path in paths:
         if not path.is_file():
             raise UsageError(f"There is no file {path}. Name a Python file that uses tilewright.extern.")
-        runpy.run_path(str(path))
+        load_module(path.resolve(), "externs")
 
 
 def run_script(session: Session, script: Path, arguments: Sequence[str]) -> int:

@@ -70,6 +70,8 @@ class Backend:
     simulates_lowered_code = True
     # Whether a block is made of cores and vector functions, as Ascend's is, and not of threads.
     has_sections = False
+    # What its runtime stops on. Elsewhere a grid of no blocks is a loop that does not run, or nothing is known.
+    refuses_empty_grid = refuses_misaligned_access = False
     # Whether every machine can run the lowered code, so that the real run is the usual check of it.
     runs_anywhere = False
     # Why its runs are not timed, if they are not.

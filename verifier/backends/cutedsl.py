@@ -8,6 +8,11 @@ from tilewright.verifier.backends.base import Backend
 
 class CuteDsl(Backend):
     no_toolchain = "Tilewright lowers to CuTe DSL, and neither compiles nor runs it"
+    refuses_empty_grid = refuses_misaligned_access = True
+
+    @property
+    def torch_device(self) -> None:
+        """Its exported files take CUDA tensors, but the verifier runs none."""
 
     def missing_lowering(self) -> str | None:
         if find_spec("cutlass"):

@@ -23,6 +23,7 @@ class Hip(Backend):
         r"|No space left|No such file or directory"
     )
     hardware = "AMD GPU"
+    refuses_empty_grid = True
 
     def as_traced(self, function: Function) -> Function:
         """A vote takes in the whole wave, whatever its mask says."""

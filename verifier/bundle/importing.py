@@ -13,9 +13,9 @@ from tilewright.verifier.bundle import evidence
 from tilewright.verifier.bundle.model import RESULTS, Packed, Results, is_intact
 from tilewright.verifier.entry import split_address
 from tilewright.verifier.findings import CODES
-from tilewright.verifier.pipeline import tilelang_version
 from tilewright.verifier.subject import Subject
 from tilewright.verifier.verdict import Imported
+from tilewright.verifier.versions import tilelang_version
 
 _KIND, _ADVICE = "file of results", f"Give the {RESULTS} that the bundle's run.py wrote."
 _AGAIN = "Make a new bundle, and run that."

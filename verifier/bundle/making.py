@@ -28,11 +28,11 @@ from tilewright.verifier.device.messages import Binary, Task
 from tilewright.verifier.examination import Examination
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.like.carrying import carried
-from tilewright.verifier.pipeline import tilelang_version
 from tilewright.verifier.subject import Subject
+from tilewright.verifier.versions import tilelang_version
 
 _PACKAGE = Path(__file__).absolute().parents[2]
-_CARRIED = ("__init__.py", "ops.py", "contracts/**/*.py", "verifier/**/*.py")
+_CARRIED = ("__init__.py", "authoring.py", "ops.py", "contracts/**/*.py", "verifier/**/*.py")
 _STOOD_IN_FOR = re.compile(r"\bfrom (?:pydantic[.\w]*|hypothesis|threadpoolctl) import")
 _RUN = '''"""Checks and times this folder's kernels on this machine. It needs TileLang and PyTorch. See README.md."""
 
@@ -89,7 +89,7 @@ def binary_of(examination: Examination, shape: Shape) -> Binary:
 def _pack(subject: Subject, folder: Path, taken: set[str]) -> Packed:
     contract, target = load_contract(subject.contract), load_target(subject.target)
     backend, file = backend_for(target), subject.file()
-    if backend.torch_device is None or target.backend == "cutedsl":
+    if backend.torch_device is None:
         raise UsageError(f"Tilewright cannot run code for {target.name} on any machine. Choose another target.")
     stem = re.sub(r"[^A-Za-z0-9_]", "_", f"{contract.name}_{target.name}")
     name = next(each for each in (stem, *(f"{stem}_{n}" for n in range(2, len(taken) + 2))) if each not in taken)

@@ -23,7 +23,7 @@ _HEAD = '''"""The contract of {name}. Its reference and its bound come from runn
 After an edit, run `tilewright contracts check` on this file. Verdicts then give its origin as `edited`.
 """
 
-from tilewright.verifier.like.contract import like_contract
+from tilewright.authoring import like_contract
 
 CONTRACT = like_contract(
     __file__,
@@ -115,6 +115,7 @@ def _maths(kernel: KernelFile) -> str:
 def like_contract(
     file: str,
     kernel: str,
+    *,
     target: str = DEFAULT_TARGET,
     bind: Mapping[str, str] | None = None,
     seal: str = "",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tilewright.verifier.backends import backend_for
 from tilewright.verifier.backends.base import Artifact
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.effects import touches
@@ -13,8 +14,6 @@ from tilewright.verifier.wrappers.program import Bound
 from tilewright.verifier.wrappers.steps import View
 
 _WIDEST_BYTES, _TMA_BYTES = 32, 16
-# Where a misaligned access stops the kernel.
-_STRICT = ("cuda", "cutedsl")
 
 
 def misalignment(view: View) -> int:
@@ -22,7 +21,8 @@ def misalignment(view: View) -> int:
 
 
 def check_alignment(bound: Bound, artifact: Artifact) -> None:
-    if bound.kernel.target.backend not in _STRICT or not any(misalignment(view) for _, view in bound.tensors):
+    strict = backend_for(bound.kernel.target).refuses_misaligned_access
+    if not strict or not any(misalignment(view) for _, view in bound.tensors):
         return
     if isinstance(function := artifact.function, Fault):
         message = "A view starts inside its tensor, and the compiled code does not show whether the kernel allows that."

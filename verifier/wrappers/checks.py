@@ -4,6 +4,7 @@ import math
 
 from tilewright.contracts.case import Shape
 from tilewright.contracts.model import Contract
+from tilewright.verifier.backends import backend_for
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Launch
 from tilewright.verifier.ir.walk import find
@@ -12,9 +13,6 @@ from tilewright.verifier.simulator.run import facts_of
 from tilewright.verifier.static import checks
 from tilewright.verifier.wrappers.program import Bound, Wrapped
 from tilewright.verifier.wrappers.steps import Call, Copy, Step
-
-# Their runtimes refuse a grid of no blocks. Elsewhere it is a loop that does not run, or nothing is known.
-_NEEDS_A_BLOCK = ("cuda", "hip", "cutedsl")
 
 
 def check(program: Wrapped, contract: Contract, shape: Shape) -> None:
@@ -37,9 +35,9 @@ def check(program: Wrapped, contract: Contract, shape: Shape) -> None:
 
 
 def _check_grids(bound: Bound) -> None:
-    function = bound.kernel.function
+    function, strict = bound.kernel.function, backend_for(bound.kernel.target).refuses_empty_grid
     for launch, grid in zip(find(function, Launch), grids_of(function, bound.known), strict=True):
-        if grid and not math.prod(grid) and launch in function.body and bound.kernel.target.backend in _NEEDS_A_BLOCK:
+        if strict and grid and not math.prod(grid) and launch in function.body:
             message = f"This launch has a grid of {list(grid)}, and the driver refuses one of no blocks. "
             raise Fault("target-limit", message + "Return before it when there is nothing to do.", bound.call.place)
 

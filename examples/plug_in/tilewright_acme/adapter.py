@@ -1,9 +1,6 @@
 """An adapter is optional. This one adds a rule of the chip's own."""
 
-from tilewright.verifier.backends.base import Backend
-from tilewright.verifier.findings import Fault
-from tilewright.verifier.ir.walk import calls
-from tilewright.verifier.program import Program
+from tilewright.plug_in import Backend, Fault, Program, calls
 
 
 class Acme(Backend):
