@@ -184,7 +184,8 @@ class Contract(Part):
             raise ValueError("a contract needs an output, or an input that is updated in place")
         if self.error and self.judge:
             raise ValueError("a `judge` takes the place of `error`, so give only one")
-        for parts in ((*self.dims, *self.attributes), self.operands, self.values, self.workloads):
+        groups: list[tuple[Any, ...]] = [(*self.dims, *self.attributes), self.operands, self.values, self.workloads]
+        for parts in groups:
             names = [each.name for each in parts]
             if twice := [name for name in names if names.count(name) > 1]:
                 raise ValueError(f"the name {twice[0]!r} is given twice")

@@ -75,7 +75,7 @@ def _read(kind: Any, text: bytes, place: object) -> Any:
     try:
         return kind.model_validate_json(text.removeprefix(b"\xef\xbb\xbf"))
     except ValidationError as error:
-        raise UsageError(f"{place} is malformed ({explained(error, 1)}).") from None
+        raise UsageError(f"{place} is malformed at {explained(error, 1)}.") from None
 
 
 def _workloads(root: Path, name: str) -> Iterator[Workload]:

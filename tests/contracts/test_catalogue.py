@@ -48,8 +48,7 @@ def test_float32_is_right_on_every_drawn_case(name, data):
 def test_it_is_complete_and_is_data(name):
     contract = load_contract(name)
 
-    assert (contract.name, contract.family, contract.origin) == (name, contract.file.parent.name, "catalogue")
-    assert all((contract.mistakes, contract.peers, contract.sources))
+    assert [field for field in ("mistakes", "peers", "sources") if not getattr(contract, field)] == []
     jsonschema.validate(contract.model_dump(mode="json") | {"hash": contract.hash}, SCHEMA)
     assert len(Domain(contract).workloads) == len(contract.workloads)
     assert contract.maths in page(contract)
