@@ -31,3 +31,4 @@ lint: setup
 docs: setup
 	$(BIN)/python -m tilewright.contracts.reference_docs docs
 	$(BIN)/python -m tilewright.kernels.matrix docs
+	$(BIN)/python tests/public/surface.py

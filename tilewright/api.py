@@ -46,6 +46,8 @@ def verify(
     its parameters get, `views` which inputs may be strided or offset, and `empty` which dimensions may be 0.
     With `device` off, a GPU that is there is left alone. `progress` is called with the name of each step.
     """
+    if not isinstance(kernel, str | Path):
+        raise UsageError('A kernel is traced in a sandbox, from its file. Name it as "FILE.py:function".')
     operator, entry = load_contract(contract), read_entry(split_address(kernel)[1], bind, views, empty)
     return pipeline.verify(
         kernel,

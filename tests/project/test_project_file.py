@@ -207,6 +207,18 @@ def test_a_narrower_domain_is_a_regression_and_a_wider_one_is_not(less, more):
 
 
 @pytest.mark.sweep
+def test_an_operator_is_verified_by_its_name_with_what_the_file_and_the_flags_state(repo, command):
+    stated = 'views = ["x"]\ndomain = "dtype=float16"\nshapes = ["TOKENS=4,WIDTH=5000"]\n'
+    (repo / "pyproject.toml").write_text((repo / "pyproject.toml").read_text() + stated)
+    case = "TOKENS=2,WIDTH=8,dtype=float16"
+    verdict = json.loads(command("verify", "l2_norm", "--case", case, "--empty", "TOKENS", "--json")[1])
+
+    assert "passes at" in verdict["findings"][0]["message"]
+    assert (verdict["entry"]["views"], verdict["entry"]["empty"]) == (["x"], ["TOKENS"])
+    assert (verdict["narrowed"], verdict["domain"]["WIDTH"]["max"]) == ({"dtype": ["float16"]}, 5000)
+
+
+@pytest.mark.sweep
 def test_the_example_is_accepted_on_all_three_targets_and_its_baseline_sees_a_narrower_domain(repo, command):
     code, printed = command("verify", "--json")
     table = json.loads(printed)["operators"]

@@ -19,6 +19,7 @@ from tilewright.assistant.server import make_server
 from tilewright.cli import app
 from tilewright.cli.doctor import Check
 from tilewright.contracts.targets import TARGETS, plug_ins
+from tilewright.verifier import candidate, jobs
 from tilewright.verifier.findings import CODES
 from tilewright.verifier.verdict import EXIT_CODES, LEVELS, STAGES
 
@@ -27,7 +28,7 @@ LISTING = Path(__file__).with_suffix(".yaml")
 HEADER = """\
 # Tilewright's public surface. Nothing here may disappear or change; every module that is not named here is internal.
 # Brackets hold what is positional or required, `...` marks a flag that repeats, and key=Name points into `records`.
-# After an addition, run `python tests/public/surface.py`.
+# `make docs` lists what was added.
 """
 
 # What each command prints with --json, and what users write in files. A list's rows are described as one.
@@ -107,7 +108,7 @@ def surface():
         "commands": dict(_commands(typer.main.get_command(app), "tilewright")) | {"pytest": _pytest_flags()},
         "json": _records(PRINTED) | dict(_spelt()) | {"doctor": list(Check._fields)},
         "records": _records(SHARED),
-        "files": _records(WRITTEN),
+        "files": _records(WRITTEN) | {"kernel": [*jobs._DECLARATIONS, *candidate.target_facts(TARGETS["cpu"])]},
         "mcp": dict(asyncio.run(_mcp())),
         "names": {
             "entry points": [*_entry_points(), plug_ins.GROUP],

@@ -1,6 +1,6 @@
 # Tilewright's public surface. Nothing here may disappear or change; every module that is not named here is internal.
 # Brackets hold what is positional or required, `...` marks a flag that repeats, and key=Name points into `records`.
-# After an addition, run `python tests/public/surface.py`.
+# `make docs` lists what was added.
 python:
   tilewright: [Contract, NotSimulated, SimulationError, UsageError, Verdict, ask, authoring, contract, extern, forge,
     load_contract, ops, plug_in, simulate, testing, verify]
@@ -237,6 +237,7 @@ files:
   derived contract: [name, inputs, outputs, gradients_of, upstream, attributes, constraints, dtypes, allow, values,
     workloads, windows, counts, flops, matrix_units, int64_indices, calls, judged_by]
   targets.toml: [format, target=Target]
+  kernel: [SPACE, DYNAMIC, DOMAIN, PASS_CONFIGS, SCHEDULES, target, target_shared_bytes, target_warp]
 mcp:
   list_contracts: [needs nothing, family]
   list_contracts reply: [contracts]

@@ -1,14 +1,18 @@
 """What has been released keeps working."""
 
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import tilewright
 from tilewright.contracts.selftest import self_test
+from tilewright.verifier.bundle import making
 
 HERE = Path(__file__).parent
+BY_HAND = HERE.parents[1] / "examples/own_contract.py"
 
 
 def test_the_public_surface_is_as_listed():
@@ -16,14 +20,25 @@ def test_the_public_surface_is_as_listed():
     listed, now, lacking = reader["recorded"](), reader["surface"](), reader["lacking"]
 
     assert lacking(listed, now) == [], "Users rely on these. Bring them back."
-    assert lacking(now, listed) == [], "These are new. If they are meant to stay, run tests/public/surface.py."
+    # A new operator, target or finding is one file, and needs no entry.
+    del now["names"]
+    assert lacking(now, listed) == [], "These are new. If they are meant to stay, `make docs` lists them."
 
 
 def test_the_example_of_a_contract_written_by_hand_passes_its_own_test():
-    contract = tilewright.load_contract(HERE.parents[1] / "examples/own_contract.py")
+    contract = tilewright.load_contract(BY_HAND)
 
     assert contract.origin == "edited"
     assert [each for each in self_test(contract) if not each.passed] == []
+
+
+def test_such_a_contract_loads_from_what_a_bundle_carries(tmp_path):
+    making._copy_runtime(tmp_path)
+    script = f"import tilewright; print(tilewright.load_contract({str(BY_HAND)!r}).name)"
+    # Without `site`, nothing that is installed can be imported.
+    there = subprocess.check_output([sys.executable, "-S", "-c", script], cwd=tmp_path / "runtime", text=True)
+
+    assert there.strip() == "centre"
 
 
 @pytest.mark.parametrize(
@@ -31,6 +46,7 @@ def test_the_example_of_a_contract_written_by_hand_passes_its_own_test():
     [
         (lambda: tilewright.verify(__file__, "gemm", "H100", shapes="M=1"), "'M=1' gives no N or K"),
         (lambda: tilewright.verify(__file__, "gemm", "H100", case="M=1,N=1,K=1,values=tall"), "kind of values"),
+        (lambda: tilewright.verify(print, "gemm", "H100"), "FILE.py:function"),
         (lambda: tilewright.forge("gemm", "H100", shapes=["M=1"]), "gives no N or K"),
         (lambda: tilewright.forge("gemm", "H100", workloads=["M=1,N=1,K=1"]), "as `shapes`"),
         (lambda: tilewright.forge("gemm", "H100", atempts=2), "Did you mean attempts"),

@@ -7,7 +7,7 @@ import pytest
 
 from tilewright.cli import doctor
 from tilewright.contracts.targets import load_target
-from tilewright.verifier import devices, drivers, versions
+from tilewright.verifier import devices, drivers, sandbox, versions
 from tilewright.verifier.backends import backend_for, cuda
 
 
@@ -45,6 +45,21 @@ def test_missing_models_an_untested_tilelang_and_a_closed_store(tmp_path, monkey
     assert all(not check().ok and words in check().detail for check, words in advice.items())
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     assert doctor._author().ok and "made-up" not in doctor._author().detail
+
+
+def test_a_missing_compiler_and_a_missing_means_of_the_sandbox(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setattr(devices, "local_devices", list)
+    monkeypatch.setattr(cuda, "_architectures", lambda: None)
+    monkeypatch.setattr(cuda.Cuda, "broken_toolchain", lambda self: None)
+    host, device = doctor._compilers()
+    assert not host.ok and "Install g++" in host.detail
+    assert not device.ok and "tilewright[nvcc]" in device.detail
+
+    monkeypatch.setattr(sandbox.client, "_missing_means", lambda: {"landlock": "OSError: not implemented"})
+    lacking = {each.name: each.detail for each in sandbox.protections() if not each.in_force}
+    assert lacking.keys() == {"files", "environment"} and "Linux 5.13" in lacking["files"]
 
 
 def test_an_nvcc_of_another_release_than_its_headers_names_the_extra():

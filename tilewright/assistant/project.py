@@ -1,12 +1,11 @@
 """What an assistant may name. A contract is trusted code, so nothing that came in as text may ever run as one."""
 
-import hashlib
 import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright.contracts.errors import UsageError
-from tilewright.contracts.files import write_atomically
+from tilewright.contracts.files import digest, write_atomically
 from tilewright.kernels.export import is_exported
 from tilewright.kernels.library import entries
 from tilewright.verifier import store
@@ -94,6 +93,6 @@ def _draft(source: str) -> Path:
     if len(source) > MOST_SOURCE_CHARACTERS:
         raise UsageError(f"The source is over {MOST_SOURCE_CHARACTERS:,} characters. Save it, and give its `path`.")
     source = source.encode(errors="replace").decode()
-    path = _drafts() / hashlib.sha256(source.encode()).hexdigest()[:16] / "kernel.py"
+    path = _drafts() / digest(source) / "kernel.py"
     write_atomically(path, source)
     return path
