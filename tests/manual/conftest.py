@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+LISTS = yaml.safe_load(Path(__file__).with_name("commands.yaml").read_text("utf-8"))
 CUT = "…"
 
 collect_ignore = ["files"]
@@ -63,8 +64,11 @@ def read(path):
 
 
 def pytest_generate_tests(metafunc):
-    if "page" in metafunc.fixturenames:
-        metafunc.parametrize("page", list(map(read, PAGES)), ids=[path.stem for path in PAGES])
+    every = list(map(read, PAGES))
+    runnable = [page for page in every if any(each.text in LISTS["run"] for each in page.commands)]
+    for name, chosen in (("page", every), ("runnable_page", runnable)):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, chosen, ids=[page.path.stem for page in chosen])
 
 
 @pytest.fixture
@@ -75,10 +79,9 @@ def pages():
 @pytest.fixture(scope="session")
 def listed():
     """commands.yaml: `run` gives exit codes, and `patterns` match the commands that cannot run in a test."""
-    table = yaml.safe_load(Path(__file__).with_name("commands.yaml").read_text("utf-8"))
-    patterns = [pattern for each in table["cannot run"].values() for pattern in each]
+    patterns = [pattern for each in LISTS["cannot run"].values() for pattern in each]
     return SimpleNamespace(
-        run=table["run"],
+        run=LISTS["run"],
         patterns=patterns,
         excuses=lambda command: [pattern for pattern in patterns if fnmatchcase(command.text, pattern)],
     )

@@ -66,8 +66,8 @@ def cache(tmp_path_factory):
 
 
 @pytest.mark.sweep
-def test_the_commands_run(page, listed, cache, tmp_path):
-    folder, packages, store = tmp_path / "work", tmp_path / "packages", tmp_path / "store"
+def test_the_commands_run(runnable_page, listed, cache, tmp_path):
+    page, folder, packages, store = runnable_page, tmp_path / "work", tmp_path / "packages", tmp_path / "store"
     store.mkdir()
     (store / "cache").symlink_to(cache)
     shutil.copytree(ROOT / "examples", folder / "examples")
