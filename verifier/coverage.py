@@ -1,5 +1,6 @@
 """The simulate stage: runs cases, keeps track of what each algorithm has been through, and fills the gaps."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,7 +27,7 @@ _OWN_FAULTS = ("race", "divergent-barrier", "deadlock", "out-of-bounds", "undefi
 # Times the budget: even the kinds of values that a shape is meant to get stop there, for a very slow kernel.
 _WANTED_KINDS_GET = 30
 _STAND_IN_COST = 1.5
-# Compiled code takes several times as long to simulate as its source, and beyond this would run out of time.
+# Beyond this a smaller stand-in is looked for. Compiled code takes several times as long, and would run out of time.
 _DEAR_COST = 15.0
 
 
@@ -56,11 +57,11 @@ class Coverage:
         program = self._examination.program(shape)
         return [*self._examination.builds.backend.suspicions(program), *suspicions(program.function), *seen]
 
-    def check_case(self, case: Case, windows: int = 1) -> Simulated:
+    def check_case(self, case: Case, windows: int = 1, budget: float = math.inf) -> Simulated:
         """The property: at this case the program passes the static checks, and its simulation meets the contract."""
         program, shape = self._examination.program(case), case.shape
         with self._record.stage("simulate", case):
-            result = simulate_source(program, self._examination.contract, case, windows)
+            result = simulate_source(program, self._examination.contract, case, windows, budget)
         self._record.cases["traced"] += 1
         self._record.shapes[shape]["simulated"] = "whole" if result.whole else "sampled"
         self._kinds_tried[self._variant(shape)].add(case.values)
@@ -74,17 +75,25 @@ class Coverage:
             self.check_case(case, self._examination.effort.windows)
 
     def run(self, trial: Trial) -> None:
-        examination, shape, (first, *rest) = self._examination, trial.shape, self._kinds
-        examination.say(f"simulating {shape}")
-        # Each shape starts at another kind of values, so that the budget does not always leave out the same ones.
-        turn, spent = 0 if trial.kinds > 3 else len(self.simulated) % max(len(rest), 1), 0.0
         try:
-            for number, kind in enumerate([first, *rest[turn:], *rest[:turn]]):
-                if spent < examination.effort.budget * (_WANTED_KINDS_GET if number < trial.kinds else 1):
-                    result = self.check_case(shape.case(kind), 1 if number else examination.effort.windows)
-                    spent += result.cost + expected_cost(examination.contract, shape) * result.share
+            self._with_kinds(trial)
         except TooMuchWork:
             self._by_stand_in(trial)
+
+    def _with_kinds(self, trial: Trial, budget: float = math.inf) -> None:
+        """`budget` is for the first case, which tells what the others will cost."""
+        examination, shape, (first, *rest) = self._examination, trial.shape, self._kinds
+        examination.say(f"simulating {shape}")
+
+        def cost_of(result: Simulated) -> float:
+            return result.cost + expected_cost(examination.contract, shape) * result.share
+
+        # Each shape starts at another kind of values, so that the budget does not always leave out the same ones.
+        turn = 0 if trial.kinds > 3 else len(self.simulated) % max(len(rest), 1)
+        spent = cost_of(self.check_case(shape.case(first), examination.effort.windows, budget))
+        for number, kind in enumerate([*rest[turn:], *rest[:turn]], 1):
+            if spent < examination.effort.budget * (_WANTED_KINDS_GET if number < trial.kinds else 1):
+                spent += cost_of(self.check_case(shape.case(kind)))
 
     def _by_stand_in(self, trial: Trial) -> None:
         """Every block may touch every output, so the real size is only lowered, and a smaller one is simulated."""
@@ -93,12 +102,16 @@ class Coverage:
         def alike(smaller: Shape) -> bool:
             return self._variant(smaller) == self._variant(trial.shape)
 
+        slow = None
         # The second search stops short of the sizes at which `build` changes its mind, and traces at every step.
         for smaller in chain(plan.stand_ins(trial.shape), plan.stand_ins(trial.shape, alike)):
             affordable = smaller != trial.shape and expected_cost(examination.contract, smaller) <= _STAND_IN_COST
             if affordable and alike(smaller):
-                self.run(Trial(smaller, kinds=trial.kinds))
-                return
+                with suppress(TooMuchWork):
+                    return self._with_kinds(Trial(smaller, kinds=trial.kinds), _DEAR_COST)
+                slow = min(smaller, slow or smaller, key=examination.contract.flops_at)
+        if slow:
+            return self._with_kinds(Trial(slow, kinds=trial.kinds))
         message = "The blocks that one window of the output depends on are too many to simulate, and at smaller sizes "
         with self._record.stage("simulate", trial.shape.case(self._kinds[0])):
             raise Fault("unsupported", message + "`build` gives another kernel. Let this one serve smaller sizes too.")
@@ -155,8 +168,10 @@ class Coverage:
         examination = self._examination
         for variant, shapes in list(self._shapes.items()):
             cheapest = sorted(shapes, key=lambda shape: self.simulated[shape].cost)
-            for kind in (kind for kind in self._kinds if kind not in self._kinds_tried[variant]):
-                self.check_if_feasible(cheapest[0].case(kind))
+            untried = [kind for kind in self._kinds if kind not in self._kinds_tried[variant]]
+            cheap = self._cheap_for(cheapest[0], runs=len(untried))
+            for kind in untried:
+                self.check_if_feasible(cheap.case(kind))
             examination.lower_soon([max(cheapest, key=lambda shape: examination.program(shape).shared_elements)])
             settled: set[Any] = set()
             for shape in sorted(
@@ -171,9 +186,9 @@ class Coverage:
     def _concerns(self, shape: Shape) -> set[Any]:
         return {self._variant(shape), *((each.code, each.place) for each in self._suspected(shape))}
 
-    def _cheap_for(self, shape: Shape) -> Shape:
-        """Itself, or where that is dear, the smallest stand-in with the same variant and suspicions."""
-        if self.simulated[shape].cost <= _DEAR_COST:
+    def _cheap_for(self, shape: Shape, runs: int = 1) -> Shape:
+        """Itself, or if so many runs of it are dear, the smallest stand-in with the same variant and suspicions."""
+        if self.simulated[shape].cost * runs <= _DEAR_COST:
             return shape
         concerns = self._concerns(shape)
         stand_ins = self._examination.plan.stand_ins(shape, lambda each: self._concerns(each) >= concerns)

@@ -29,13 +29,13 @@ def reusing_simulations() -> Iterator[None]:
         _PASSED.set(before)
 
 
-def simulate_source(program: Program, contract: Contract, case: Case, windows: int) -> Simulated:
+def simulate_source(program: Program, contract: Contract, case: Case, windows: int, budget: float) -> Simulated:
     """Only passes are kept, so each fault is found afresh."""
     if (passed := _PASSED.get()) is None:
-        return simulate(program, contract, case, windows=windows)
+        return simulate(program, contract, case, windows=windows, budget=budget)
     target = program.target
     meaning = target.model_dump_json(exclude=_UNREAD), program.has_wgmma, type(backend_for(target)).as_traced
     key = program.hash, meaning, contract.name, case.model_dump_json(), windows
     if key not in passed:
-        passed[key] = simulate(program, contract, case, windows=windows)
+        passed[key] = simulate(program, contract, case, windows=windows, budget=budget)
     return passed[key]

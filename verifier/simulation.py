@@ -1,5 +1,6 @@
 """Simulates one case and judges the outputs: whole where that is cheap, and by windows at real sizes."""
 
+import math
 from dataclasses import dataclass, field
 
 from tilewright.contracts.case import Case
@@ -7,7 +8,7 @@ from tilewright.contracts.model import Contract
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Function
 from tilewright.verifier.program import Program
-from tilewright.verifier.simulator.state import Work
+from tilewright.verifier.simulator.state import OverBudget, Work
 from tilewright.verifier.trial import TooMuchWork, Trial, expected_cost
 from tilewright.verifier.wrappers.program import Wrapped
 from tilewright.verifier.wrappers.simulation import WrapperTrial
@@ -33,13 +34,20 @@ def _trial(program: Program) -> type[Trial]:
 
 
 def simulate(
-    program: Program, contract: Contract, case: Case, compiled: Function | None = None, windows: int = 1
+    program: Program,
+    contract: Contract,
+    case: Case,
+    compiled: Function | None = None,
+    windows: int = 1,
+    budget: float = math.inf,
 ) -> Simulated:
     """Raises the first fault. With `compiled`, that function runs in place of the program's own."""
     try:
         trial = _trial(program)(program, contract, case, compiled or program.function, windows)
-        run = trial.execute(explain=False)
+        run = trial.execute(explain=False, budget=budget)
         trial.judge(run)
+    except OverBudget:
+        raise TooMuchWork from None
     except (Fault, TooMuchWork):
         raise
     except MemoryError:

@@ -77,12 +77,13 @@ class Trial:
                 return [point]
         return [last, first, *anywhere][:count] if count > 1 else anywhere[-1:]
 
-    def execute(self, explain: bool) -> Run:
+    def execute(self, explain: bool, budget: float = math.inf) -> Run:
         sampled = self.sampled
         run = Run(
             self.function,
             seconds=CASE_SECONDS,
             batch_seconds=LONG_SECONDS if sampled or max(self.case.dims.values()) > _LONG else SHORT_SECONDS,
+            budget=budget,
             warp=self.program.target.warp,
             barriers_order_global=self.program.target.barriers_order_global,
             has_tf32=self.program.target.has_tf32,

@@ -49,3 +49,19 @@ def test_compiled_code_that_was_met_only_at_a_dear_shape_is_simulated_at_a_cheap
 
     (compiled,) = (shape for shape, how in record.shapes.items() if how.get("simulated_as_compiled"))
     assert contract.elements_at(compiled) * 100 < contract.elements_at(dear)
+
+
+def test_a_stand_in_that_turns_out_dear_gives_way_to_a_smaller_one(monkeypatch):
+    contract, target = load_contract("swiglu"), load_target("cuda:sm_80")
+    file, workload = KernelFile(library.find(contract, target)), contract.workloads[0].shape
+
+    def stand_in():
+        with examine(file, Domain(contract, target), target, None, EFFORTS["default"], Record(), None, False) as each:
+            covered = coverage.Coverage(each)
+            covered._by_stand_in(Trial(workload))
+        ((shape, result),) = covered.simulated.items()
+        return contract.flops_at(shape), result.cost
+
+    flops, cost = stand_in()
+    monkeypatch.setattr(coverage, "_DEAR_COST", cost / 2)
+    assert 0 < stand_in()[0] < flops < contract.flops_at(workload)

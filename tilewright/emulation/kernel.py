@@ -15,7 +15,7 @@ from tilewright.contracts.primitives import by_operation
 from tilewright.contracts.targets import TARGETS
 from tilewright.emulation import externs, garbage, inspection
 from tilewright.emulation.arguments import Memory
-from tilewright.emulation.budget import LEAST_SECONDS, SECONDS_PER_UNIT, BudgetedRun
+from tilewright.emulation.budget import LEAST_SECONDS, SECONDS_PER_UNIT, over_budget
 from tilewright.emulation.comparison import first_difference, rearranged_tensors
 from tilewright.emulation.fragments import fit_to_loops
 from tilewright.emulation.lowering import Lowered, lower
@@ -29,6 +29,7 @@ from tilewright.verifier.ir.walk import find
 from tilewright.verifier.program import Program
 from tilewright.verifier.simulator.memory import UNWRITTEN
 from tilewright.verifier.simulator.run import execute, facts_of, first_garbage, host_frame, unknown_construct
+from tilewright.verifier.simulator.state import OverBudget, Run
 from tilewright.verifier.static import patterns
 from tilewright.verifier.static.checks import refuse_sections
 
@@ -148,11 +149,11 @@ class Kernel:
             self._last = (digest, {at: each.storage.data.copy() for at, each in written.items()})
         return binding.values
 
-    def _run(self, function: Function, memory: Memory, budget: float, said: list[str] | None = None) -> BudgetedRun:
+    def _run(self, function: Function, memory: Memory, budget: float, said: list[str] | None = None) -> Run:
         """Only the run that is given `said` prints and is inspected."""
         session = self.session
         seconds = max(budget * SECONDS_PER_UNIT, LEAST_SECONDS)
-        run = BudgetedRun(function, seconds, guards=not self.options.get("tl.disable_safe_memory_legalize"))
+        run = Run(function, seconds, budget=budget, guards=not self.options.get("tl.disable_safe_memory_legalize"))
         run.follows_signals, run.has_tf32 = not session.on_npu, session.target.has_tf32
         run.memory_at = partial(memory.at_address, session.addresses)
         if said is not None:
@@ -161,8 +162,9 @@ class Kernel:
         try:
             host = host_frame(run, memory.arguments())
             host.env |= compiled_sizes(function, memory.binding.sizes) | memory.binding.sizes
-            run.within(budget, host)
             execute(host)
+        except OverBudget as over:
+            raise Fault("timeout", over_budget("This launch", over.cost, budget), over.place) from None
         except Fault:
             raise
         except MemoryError:
@@ -179,7 +181,7 @@ class Kernel:
         last = max((at for at, facts in enumerate(launches) if data in facts.written), default=len(launches))
         return any(touch.buffer.data is data for facts in launches[last + 1 :] for touch in facts.touches)
 
-    def _check_results(self, run: BudgetedRun, memory: Memory) -> None:
+    def _check_results(self, run: Run, memory: Memory) -> None:
         returned = [self.function.params[at] for at in self.result_idx]
         for lent in memory.all() if memory.used_addresses else ():
             states = lent.storage.state if lent.storage in run.last_store else None
@@ -200,14 +202,14 @@ class Kernel:
                 self.session.note(f"{self.name} leaves {count} unwritten.")
             garbage.remember(tensor, lent.unwritten_bytes(), gap)
 
-    def _check_compiled(self, run: BudgetedRun, memory: Memory, spare: Memory) -> None:
+    def _check_compiled(self, run: Run, memory: Memory, spare: Memory) -> None:
         """Some patterns are right or wrong depending on what the compiler makes of them, so that is simulated too."""
         launches = find(self.function, Launch)
         suspected = [each for at in launches for each in patterns.suspicions(at, facts_of(self.function, at))]
         suspected, self._settled = [*self._undersized, *suspected, *run.suspicions], True
         # Only compiled code shows which accesses to shared memory hand-written barriers leave unordered.
         by_hand = any(facts_of(self.function, launch).barrier_control for launch in launches)
-        worth_it = self.session.compiled or ((suspected or by_hand) and run.cost <= _SETTLES_UP_TO)
+        worth_it = self.session.compiled or ((suspected or by_hand) and run.work.cost <= _SETTLES_UP_TO)
         if memory.used_addresses or not worth_it:
             if suspected:
                 self.session.note(f"Suspected, and not settled (try --compiled): {described(suspected[0])}")

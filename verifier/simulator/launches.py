@@ -35,6 +35,7 @@ def run_launch(host: Frame, launch: Launch, facts: Facts) -> None:
     if math.prod(grid) > _MOST_BLOCKS:
         raise host.fault("timeout", f"A grid of {math.prod(grid)} blocks is beyond the limit of {_MOST_BLOCKS}.")
     ids = run.choose_blocks(launch) if run.choose_blocks else np.arange(math.prod(grid))
+    run.begin_launch(len(ids), launch.place)
     pointers = {var: value.storage for var, value in host.env.items() if isinstance(value, Pointer)}
     written = [each for var, each in pointers.items() if not each.read_only and (host.compiled or var in facts.written)]
     shadows = {storage: Shadow(storage) for storage in written}

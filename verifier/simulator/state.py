@@ -6,7 +6,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,12 +47,19 @@ class Work:
         return self.steps * 2e-4 + self.global_bytes * 3e-9 + self.matrix_flops * 5e-11
 
 
+class OverBudget(Exception):
+    def __init__(self, cost: float, place: Place | None) -> None:
+        self.cost, self.place = cost, place
+
+
 @dataclass
 class Run:
     function: Function
     seconds: float = math.inf
     # A loop that never ends keeps one batch of blocks running, and is caught sooner by this.
     batch_seconds: float = math.inf
+    # In the units of `Work.cost`. The run stops as soon as it is plain that it would cost more.
+    budget: float = math.inf
     warp: int = 32
     # Off under the pass option that removes TileLang's guards on element accesses.
     guards: bool = True
@@ -83,6 +90,10 @@ class Run:
     def __post_init__(self) -> None:
         # Of the processor, so that a busy machine does not change a verdict.
         self._started = self._batch_started = time.thread_time()
+        self.begin_launch(0, None)
+
+    def begin_launch(self, blocks: int, place: Place | None) -> None:
+        self._blocks, self._launched_at, self._before = blocks, place, replace(self.work)
 
     def begin_batch(self, place: Place | None) -> None:
         self.check_time(place)
@@ -94,6 +105,11 @@ class Run:
             if now - started > limit:
                 message = f"The simulation was still running after {limit:g} s. Look for a loop that never ends, "
                 raise Fault("timeout", message + "or spread long serial loops over threads.", place)
+        # The blocks that have not started are taken to cost what those that have did so far.
+        cost, started = self.work.cost, self.work.blocks - self._before.blocks
+        expected = cost + (cost - self._before.cost) * max(self._blocks / started - 1, 0) if started else cost
+        if expected > self.budget:
+            raise OverBudget(expected, self._launched_at or place)
 
     def mark(self, code: str, what: str, place: Place | None) -> np.uint8:
         """The number that stands for an origin in a taint."""
