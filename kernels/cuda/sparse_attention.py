@@ -66,7 +66,8 @@ def portable(Sq, H, D, Dv, K, dtype, scale, shared_bytes):
     cols = TILE if shared_bytes >= 2 * (16 + TILE) * D + 4096 else TILE // 2
     rows = TILE if H > 16 and shared_bytes >= 227 * 1024 else 16
     by_columns = T.GemmWarpPolicy.FullCol
-    stages = 2 if shared_bytes >= 227 * 1024 else 1
+    with_two_stages = 2 * ((rows + 2 * cols) * D + rows * cols) + 8192  # Reductions take some too.
+    stages = 2 if shared_bytes >= max(227 * 1024, with_two_stages) else 1
 
     @T.macro
     def gather(kv, indices, query, first, column, tile):
