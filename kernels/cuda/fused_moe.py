@@ -225,7 +225,9 @@ def build(
     @tl.macro
     def tile_by_tile(a, b, tiles, c, gated):
         steps, across = extents(gated)
-        stages = min(STAGES, (target_shared_bytes - 1024) // ((ROWS + 2 * COLS) * DEPTH * 2)) * aligned
+        # Where TileLang gives the loads warps of their own, c_tile cannot take the place of the stages.
+        apart = ROWS * COLS * 2 if target in ("cuda:sm_90a", "cuda:sm_100a", "cuda:sm_120a") else 0
+        stages = min(STAGES, (target_shared_bytes - 1024 - apart) // ((ROWS + 2 * COLS) * DEPTH * 2)) * aligned
         with tl.Kernel(slots * across, threads=256) as block:
             a_tile = tl.alloc_shared((ROWS, DEPTH), dtype)
             b_tiles = [tl.alloc_shared((COLS, DEPTH), dtype) for _ in range(2)]
