@@ -210,7 +210,7 @@ class Coverage:
         def passes_on_whole_tiles() -> bool:
             assert fault.case
             with suppress(Fault, TooMuchWork):
-                case = fault.case.model_copy(update={"dims": self._examination.plan.whole_tiles().dims})
+                case = fault.case.model_copy(update={"dims": self._examination.plan.filled_up(fault.case)})
                 return bool(simulate(self._examination.program(case), self._examination.contract, case))
             return False
 

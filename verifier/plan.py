@@ -118,6 +118,11 @@ class Plan:
     def whole_tiles(self) -> Shape:
         return self._shape(self._tiles(2, 0))
 
+    def filled_up(self, shape: Shape) -> dict[str, int]:
+        """The sizes with every partial tile made whole."""
+        whole = {name: -(-shape.dims[name] // tile) * tile for name, tile in self.tile.items()}
+        return self.domain.nearest(shape.dims | whole, None, shape.attributes) or self.whole_tiles().dims
+
     def _cheap(self, shape: Shape, keep: str, domain: Domain | None = None) -> Shape:
         dims = affordable(domain or self.domain, shape, shape.dims, keep)
         return shape.model_copy(update={"dims": dims})

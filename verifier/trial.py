@@ -165,9 +165,10 @@ class Trial:
         except Fault:
             return
         states = self._states(operand, self.storages[self.contract.operands.index(operand)], window)
-        if states is not None and states[index] > WRITTEN and (origin := run.origin(int(states[index]))).place:
+        origin = run.origin(int(states[index])) if states is not None and states[index] > WRITTEN else None
+        if origin and origin.place and (origin.code == "overflow" or padding_matters()):
             fault.message += f" On its way lies {origin.what}, at line {origin.place.line}."
-            fault.place = origin.place if origin.code == "overflow" or padding_matters() else fault.place
+            fault.place = origin.place
 
 
 def configure(run: Run, kernel: Program) -> None:

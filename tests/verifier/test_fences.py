@@ -36,3 +36,12 @@ def test_an_ordinary_product_from_ldmatrix_needs_no_fence():
     source = generated_source(library.find(contract, target), contract, target)[1]
     assert "tma_load" in source and "ldmatrix" in source
     assert unfenced_tiles(source) == set()
+
+
+@pytest.mark.sweep
+def test_a_tile_that_goes_straight_to_global_memory_needs_no_fence():
+    contract, target = load_contract("attention_varlen"), load_target("cuda:sm_90a")
+    wide = contract.workloads[0].shape.model_copy(update={"dims": contract.workloads[0].dims | {"D": 256}})
+    source = generated_source(library.find(contract, target), contract, target, wide)[1]
+    assert any("o_upper" in line and "tma_load" in line for line in source.splitlines())
+    assert unfenced_tiles(source) == set()

@@ -26,6 +26,26 @@ def build(M, N, dtype, width=256):
     return swiglu
 """
 BLOCKS, LOOP, STORE = "blocks = -(-N // width)", "for j in T.Parallel(width):", "y[row, column] = gate *"
+FORGETS_AN_OFFSET = """\
+import tilelang.language as T
+
+
+def build(M, N, dtype, eps):
+    @T.prim_func
+    def norm(x: T.Tensor((M, N), dtype), weight: T.Tensor((N,), dtype), y: T.Tensor((M, N), dtype)):
+        with T.Kernel(M, threads=128) as row:
+            squares, total = T.alloc_fragment((256,), "float32"), T.alloc_fragment((1,), "float32")
+            T.clear(squares)
+            for step in T.serial(T.ceildiv(N, 256)):
+                for j in T.Parallel(256):
+                    squares[j] += T.cast(x[row, step * 256 + j], "float32") * x[row, step * 256 + j]
+            T.reduce_sum(squares, total, dim=0)
+            for step in T.serial(T.ceildiv(N, 256)):
+                for j in T.Parallel(256):
+                    y[row, step * 256 + j] = T.rsqrt(total[0] / N + eps) * x[row, step * 256 + j] * weight[j]
+
+    return norm
+"""
 
 
 @pytest.fixture
@@ -236,3 +256,11 @@ def test_shared_memory_that_overflows_only_at_the_longest_rows_is_refused(tmp_pa
     few = ["M=8,N=512"]
 
     assert verify(tmp_path / "k.py", "swiglu", "sm90", shapes=few, device=False).findings[0].code == "target-limit"
+
+
+def test_padding_is_not_blamed_for_a_mistake_that_needs_a_second_tile(tmp_path):
+    (path := tmp_path / "norm.py").write_text(FORGETS_AN_OFFSET)
+    finding = verify(path, "rms_norm", "cuda:sm_80", device=False).findings[0]
+
+    assert finding.code == "wrong-value" and "padding" not in finding.message
+    assert "weight[j]" in FORGETS_AN_OFFSET.splitlines()[finding.line - 1]

@@ -77,16 +77,17 @@ class Subject:
         return [each for each in self.sites if each.memory.scope == scope and each.cost >= least and not each.guessed]
 
     @cached_property
-    def places(self) -> dict[tuple[str, bool], list[Place]]:
+    def places(self) -> dict[tuple[str, bool, bool], list[Place]]:
+        """By name, whether that is global, and whether it is written. A tile may be named like an operand."""
         found = defaultdict(list)
         for touch in touches(self.launch):
             for writes in (False,) * touch.reads + (True,) * touch.writes if touch.statement.place else ():
-                found[touch.buffer.name, writes].append(touch.statement.place)
+                found[touch.buffer.name, touch.buffer.scope == "global", writes].append(touch.statement.place)
         return found  # type: ignore[return-value]
 
     def place_of(self, traffic: Traffic) -> Place | None:
         """Lowering loses some statements' lines, so this is the next line of the source that makes such an access."""
-        if not (known := self.places.get((traffic.memory.name, traffic.writes))):
+        if not (known := self.places.get((traffic.memory.name, traffic.memory.scope == "global", traffic.writes))):
             return traffic.place
         line = traffic.place.line if traffic.place else 0
         return min(known, key=lambda place: (place.line < line, abs(place.line - line)))
@@ -97,7 +98,7 @@ class Subject:
         return sorted(tiles, key=array_bytes, reverse=True)
 
     def first_write(self, buffer: Buffer) -> Place | None:
-        return next(iter(self.places.get((buffer.name, True), ())), buffer.place)
+        return next(iter(self.places.get((buffer.name, buffer.scope == "global", True), ())), buffer.place)
 
 
 def _access(site: Traffic) -> str:
