@@ -2,6 +2,7 @@ import math
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from tilewright.contracts.targets import load_target
 from tilewright.emulation.script import load_models, run_script
 from tilewright.emulation.session import Session
 from tilewright.emulation.takeover import simulating
+from tilewright.kernels.export import export
 
 KERNELS = """
 import sys
@@ -146,3 +148,35 @@ def test_a_file_of_externs_imports_its_sibling_and_a_slip_in_it_is_named(tmp_pat
     (tmp_path / "models.py").write_text("import nibble_masks\nnibble_masks.HIGH\n")
     with pytest.raises(UsageError, match=r"models\.py fails to load at line 2: AttributeError"):
         load_models([tmp_path / "models.py"])
+
+
+def test_an_exported_file_runs_on_the_simulator_and_still_refuses_the_hosts_tensors(run, tmp_path, monkeypatch):
+    export(Path(__file__).parents[1] / "tiny_swiglu.py", "swiglu", "H100", tmp_path / "shipped_swiglu.py")
+    monkeypatch.delitem(sys.modules, "shipped_swiglu", raising=False)
+    code, summary = run("""
+        import pytest
+        from shipped_swiglu import swiglu
+        x = torch.randn(3, 48, device="cuda", dtype=torch.float16)
+        y = swiglu(x)
+        assert y.is_cuda
+        torch.testing.assert_close(y, (torch.nn.functional.silu(x[:, :24].float()) * x[:, 24:]).half())
+        with pytest.raises(ValueError, match="on one cuda device, not .'cpu'"):
+            swiglu(x.cpu())
+    """)
+    assert code == 0 and summary.startswith("1 kernel call"), summary
+    with pytest.raises(ValueError, match="on one cuda device"):
+        sys.modules["shipped_swiglu"].swiglu(torch.zeros(3, 48, dtype=torch.float16))
+
+
+def test_the_body_of_a_custom_operator_is_simulated_too(run):
+    code, summary = run("""
+        @torch.library.custom_op("front_doors::twice", mutates_args=())
+        def twice(x: torch.Tensor) -> torch.Tensor:
+            assert x.is_cuda and torch.ones(1, device="cuda").is_cuda
+            return double(64, 64)(x)
+
+        twice.register_autograd(lambda ctx, upstream: twice(upstream.contiguous()))
+        torch.ops.front_doors.twice(a.requires_grad_()).sum().backward()
+        assert a.grad.tolist() == [2] * 64
+    """)
+    assert code == 0 and summary.startswith("2 kernel calls"), summary

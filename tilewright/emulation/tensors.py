@@ -84,6 +84,13 @@ def _is_long_sum(name: str, inputs: list[torch.Tensor]) -> bool:
     return (dot or name in _NORMS) and all(each.dtype == torch.float32 for each in inputs)
 
 
+def _custom_operator(func: Any) -> Any:
+    """The `torch.library` operator that is being called, if one is."""
+    if isinstance(func, torch._ops.OpOverloadPacket) and func.overloads() == ["default"]:
+        func = func.default
+    return func if isinstance(func, torch._ops.OpOverload) and func.namespace not in ("aten", "prim", "prims") else None
+
+
 class Redirect(TorchFunctionMode):
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -108,6 +115,10 @@ class Redirect(TorchFunctionMode):
         if name in ("_parse_to", "device"):
             return func(*args, **kwargs)
         inputs = list(_tensors((*args, *kwargs.values())))
+        if (operator := _custom_operator(func)) and any(map(_on_device, inputs)):
+            # Its body is the script's own code, and PyTorch has left the mode on its way here.
+            with self:
+                return torch._C._dispatch_call_boxed(operator._handle, *args, **kwargs)
         gaps = [(each, gap) for each in inputs if (gap := _records(each).get("gap"))]
         for tensor, gap in gaps if name in _VERDICTS else ():
             if not kwargs.get("equal_nan") and garbage.shows_pattern(tensor):
