@@ -1,6 +1,7 @@
 """Requests and replies as files in a folder, for an assistant that has no API, or for a person."""
 
 import itertools
+import logging
 import re
 import threading
 import time
@@ -21,6 +22,7 @@ SETTLE_SECONDS = 1.0
 PAUSE_SECONDS = 10.0
 _POLL_SECONDS = 0.05
 _EXCHANGE = re.compile(r"\d{3,}\.(request|reply)\.md")
+_log = logging.getLogger(__name__)
 
 
 class Relay:
@@ -57,7 +59,10 @@ class Relay:
                 with self._moving:
                     self._put_aside([file for file in (asked, answered) if file.exists()])
                 write_atomically(asked, f"{request.as_text()}\n{how}")
-            self._progress(f"Wrote {asked}; waiting up to {self._timeout:g} s for {answered.name}")
+            _log.info(
+                "Wrote %s. Read it, and write your reply to %s. Waiting up to %g s.", asked, answered, self._timeout
+            )
+            self._progress(f"waiting up to {self._timeout:g} s for {answered}")
             return self._wait_for(answered)
         except OSError as error:
             raise AuthorStopped(f"The relay cannot use {error.filename}: {error.strerror}.") from None
@@ -88,7 +93,7 @@ class Relay:
             aside.mkdir()
             for file in stale:
                 file.rename(aside / file.name)
-            self._progress(f"Moved the files of an earlier exchange to {aside}")
+            _log.info("Moved the files of an earlier exchange to %s.", aside)
 
 
 def _read(path: Path) -> str:

@@ -6,6 +6,7 @@ import pytest
 from tilewright.agent.authors import relay
 from tilewright.agent.authors.author import AuthorStopped, Request
 from tilewright.agent.authors.relay import Relay
+from tilewright.cli.output import progress
 from tilewright.contracts.errors import UsageError
 
 
@@ -48,3 +49,11 @@ def test_a_folder_serves_one_run_at_a_time(tmp_path):
         pass
     with open_relay(tmp_path):
         pass
+
+
+def test_the_command_says_what_it_waits_for_with_no_terminal(tmp_path, capsys):
+    with progress("forge") as say, Relay(tmp_path, 0.01, say) as author, pytest.raises(AuthorStopped):
+        author.answer(Request("Write it."))
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert f"Wrote {tmp_path}/001.request.md. Read it, and write your reply to {tmp_path}/001.reply.md." in printed.err

@@ -1,5 +1,6 @@
 """Printing. Results go to standard output and everything else to standard error; no text is read as markup."""
 
+import logging
 import os
 import re
 import sys
@@ -57,12 +58,34 @@ def show_rows(rows: Sequence[Mapping[str, Any]], as_json: bool) -> None:
 
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[str], None]]:
-    """A spinner that names the present step, on a terminal."""
+    """A spinner that names the present step, on a terminal. What Tilewright logs is printed whole, on any stream."""
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     console = Console(stderr=True)
     columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
+    with (
+        Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display,
+        _log_shown(lambda line: console.out(_inert(line), highlight=False)),
+    ):
         task = display.add_task(_inert(title))
         yield lambda step: display.update(task, description=_inert(f"{title}: {step}"))
+
+
+@contextmanager
+def _log_shown(write: Callable[[str], None]) -> Iterator[None]:
+    class Shown(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            write(record.getMessage())
+
+    log, handler = logging.getLogger("tilewright"), Shown()
+    before = log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(before[0])
+        log.propagate = before[1]
