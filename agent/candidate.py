@@ -1,5 +1,6 @@
 """One kernel, judged, and which of two accepted ones is better."""
 
+import textwrap
 from pathlib import Path
 from statistics import geometric_mean, mean
 from typing import Literal
@@ -121,9 +122,9 @@ def reasons(objection: str | None, findings: list[Finding]) -> str:
     """Why a kernel was not accepted, on one line."""
     found = [objection] if objection else []
     for finding in [finding for finding in findings if finding.severity != "warning"][:1]:
-        where = f" at line {finding.line}" if finding.line else ""
+        where = f" {portable(finding).where}".rstrip()
         case = f" (at {finding.counterexample})" if finding.counterexample else ""
-        found.append(f"{finding.code}{where}{case}: {' '.join(finding.message.split())[:300]}")
+        found.append(f"{finding.code}{where}{case}: {textwrap.shorten(finding.message, 300, placeholder=' …')}")
     return " ".join(found)
 
 
@@ -135,4 +136,15 @@ def _counts(profile: WorkloadProfile) -> tuple[int | None, ...]:
 def portable(finding: Finding) -> Finding:
     """Without this machine's paths."""
     example = finding.counterexample and finding.counterexample.model_copy(update={"replay": None})
-    return finding.model_copy(update={"message": without_folders(finding.message), "counterexample": example})
+    file = finding.file and _as_imported(Path(finding.file))
+    return finding.model_copy(
+        update={"message": without_folders(finding.message), "file": file, "counterexample": example}
+    )
+
+
+def _as_imported(module: Path) -> str:
+    """From the folder that holds its outermost package."""
+    if not module.is_absolute():
+        return str(module)
+    root = next((each for each in module.parents if not (each / "__init__.py").is_file()), module.parent)
+    return str(module.relative_to(root))

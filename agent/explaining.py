@@ -35,14 +35,17 @@ def target_section(job: Job) -> str:
 
 
 def finding_section(finding: Finding, kernel: Path, characters: int = 3000) -> str:
-    lines = kernel.read_text(encoding="utf-8").split("\n")
+    lines = Path(finding.file or kernel).read_text(encoding="utf-8", errors="replace").split("\n")
     parts = [
         f"## {finding.code} ({finding.severity})",
         CODES[finding.code][1],
         fenced(without_folders(finding.message)[:characters], "text"),
     ]
     if finding.line and finding.line <= len(lines):
-        parts += [f"At line {finding.line}:", fenced(lines[finding.line - 1].strip(), "text")]
+        parts += [
+            f"{without_folders(finding.where).replace('at', 'At', 1)}:",
+            fenced(lines[finding.line - 1].strip(), "text"),
+        ]
     if example := finding.counterexample:
         element = example.model_dump(include={"tensor", "index", "got", "want", "bound"}, exclude_none=True)
         details = ", ".join(f"{name} {value}" for name, value in element.items())

@@ -30,9 +30,7 @@ def assert_passes(case: Case, *, baseline: str | Path | None = None) -> None:
     earlier = {each.key: each for each in load_baseline(Path(baseline)).results} if baseline else {}
     result, found = run_case(case, Settings(), earlier.get(case.key))
     if result.outcome != "passed":
-        findings = [finding for judged in result.judged for finding in judged.findings]
-        details = [text for each in findings for text in (each.message, result.replay(each)) if text]
-        raise AssertionError("\n".join([f"{case}: {result.detail}", *details]))
+        raise AssertionError("\n".join([f"{case}: {result.detail}", *result.particulars(said=result.detail)]))
     if worse := [str(each.about(result)) for each in found if each.worse]:
         raise AssertionError("\n".join(worse))
 

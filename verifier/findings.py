@@ -78,6 +78,10 @@ class Finding(BaseModel, frozen=True):
     file: str | None = Field(None, exclude_if=lambda file: file is None)
     counterexample: Counterexample | None = None
 
+    @property
+    def where(self) -> str:
+        return f"at line {self.line}" + f" of {self.file}" * bool(self.file) if self.line else ""
+
     @model_validator(mode="before")
     @classmethod
     def _severity_from_code(cls, fields: Any) -> Any:

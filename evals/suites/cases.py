@@ -237,8 +237,15 @@ def _from_verdict(verdict: Verdict, **facts: Any) -> Judged:
         # A finding's line counts from the top of the file, so only what follows the kernel may be left out.
         own = own_part(file.source).rstrip() if is_exported(file.path) else file.source
         code = without_keys(own if file.source.startswith(own) else file.source)
+    faults = [each for each in verdict.findings if each.severity != "warning"]
+    modules = {
+        portable(each).file: without_keys(Path(each.file).read_text("utf-8-sig", "replace"))
+        for each in faults
+        if each.file and Path(each.file).is_file()
+    }
     fields = verdict.model_dump(include={"status", "evidence", "narrowed"}) | {
-        "findings": [portable(each) for each in verdict.findings if each.severity != "warning"],
+        "findings": list(map(portable, faults)),
+        "modules": modules or None,
         "also": {name: verdict.domain[name] for name in ("views", "empty") if name in verdict.domain} or None,
         "device": profile and profile.device,
         "imported": bool(verdict.imported) or None,

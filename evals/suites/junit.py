@@ -20,8 +20,7 @@ def junit(report: Report) -> str:
         group = ".".join(filter(None, (report.suite, key[1])))
         case = SubElement(suite, "testcase", classname=group, name=key[0], time=str(result.seconds if result else 0))
         if reasons := [each.reason for each in report.regressions if each.key == key]:
-            findings = [finding for judged in result.judged for finding in judged.findings] if result else []
-            details = [text for each in findings for text in (each.message, result and result.replay(each)) if text]
+            details = result.particulars(said="\n".join(reasons)) if result else []
             SubElement(case, "failure", message=reasons[0]).text = "\n".join([*reasons, *details])
         elif result and result.outcome != "passed":
             SubElement(case, "skipped", message=f"{result.outcome}, and no regression: {result.detail}")

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from tilewright.agent.candidate import reasons
 from tilewright.contracts.documents import read_json
 from tilewright.evals.suites.terms import Terms
+from tilewright.verifier.compiler_text import shortened
 from tilewright.verifier.findings import Finding
 from tilewright.verifier.verdict import Evidence, Status, Timing
 
@@ -54,6 +55,8 @@ class Judged(BaseModel, frozen=True):
     # The kernel's text if it was not accepted, and the generated source at its first workload if it was.
     code: str | None = None
     generated: str | None = None
+    # The text of each module that the kernel imports and a finding blames, by that finding's `file`.
+    modules: dict[str, str] | None = None
     run: str | None = None
     attempts: int | None = None
     first_accepted: int | None = None
@@ -64,6 +67,17 @@ class Judged(BaseModel, frozen=True):
     @property
     def why(self) -> str:
         return self.remark or reasons(None, self.findings)
+
+    @property
+    def listings(self) -> dict[str | None, str]:
+        """By a finding's `file`, which is None for the kernel's own."""
+        texts: list[tuple[str | None, str | None]] = [*(self.modules or {}).items(), (None, self.code)]
+        return {file: text for file, text in texts if text}
+
+    def blamed_line(self, finding: Finding) -> str | None:
+        lines = self.listings.get(finding.file, "").split("\n")
+        text = lines[finding.line - 1] if finding.line and finding.line <= len(lines) else ""
+        return f"{finding.line} | {shortened(text, 200)}" if text.strip() else None
 
     @property
     def speedup(self) -> float | None:
@@ -96,6 +110,15 @@ class Result(BaseModel, frozen=True):
             return None
         words = ["--contract", self.contract, "--target", self.target, "--case", str(finding.counterexample)]
         return shlex.join(["tilewright", "verify", self.kernel, *words, *(self.flags or ())])
+
+    def particulars(self, said: str) -> list[str]:
+        """Each finding's message unless `said` holds it, its line of source, and the command that replays it."""
+        lines = []
+        for judged in self.judged:
+            for each in judged.findings:
+                is_new, replay = " ".join(each.message.split()) not in said, self.replay(each)
+                lines += [is_new and each.message, judged.blamed_line(each), replay and f"replay: {replay}"]
+        return [line for line in lines if isinstance(line, str)]
 
 
 class Difference(BaseModel, frozen=True):

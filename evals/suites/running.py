@@ -1,5 +1,6 @@
 """Runs a suite, and holds it against a baseline."""
 
+import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ from tilewright.verifier.versions import tilelang_version
 
 # A kernel is slower only if it is so, at one and the same workload, in every one of this many verdicts.
 TIMINGS = 3
+_log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -39,8 +41,10 @@ def evaluate(
     settings, earlier = settings or Settings(), {each.key: each for each in baseline.results} if baseline else {}
 
     def run(place: int) -> tuple[int, tuple[Result, list[Found]]]:
-        told = _telling(settings, f"{place + 1} of {len(cases)}, {cases[place]}")
-        return place, run_case(cases[place], told, earlier.get(cases[place].key))
+        where = f"{place + 1} of {len(cases)}, {cases[place]}"
+        result, differences = run_case(cases[place], _telling(settings, where), earlier.get(cases[place].key))
+        _log.info("%s: %s (%s)", where, result.outcome, "cached" if result.cached else f"{result.seconds:.1f} s")
+        return place, (result, differences)
 
     # The cluster comes first, since its GPU is the default target.
     with workers.pool(ray=ray):

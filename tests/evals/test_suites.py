@@ -65,6 +65,30 @@ def test_a_broken_kernel_is_named_in_every_output(project):
     assert "<script>" not in Path("a.html").read_text()
 
 
+def test_a_fault_in_an_imported_module_is_shown_there(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = {"__init__": "", "common": "def width(x):\n    return x.shap[1]\n"}
+    files["act"] = "from .common import width\ndef swiglu(x):\n    return width(x)\n"
+    Path("mine").mkdir()
+    for name, text in files.items():
+        Path(f"mine/{name}.py").write_text(text)
+    Path("suite.yaml").write_text(SUITE.replace("swiglu.py", "'mine/act.py:swiglu'"))
+    done = evaluate("suite.yaml", "--junit", "a.xml", "--html", "a.html", "--save", "base.json")
+    with pytest.raises(AssertionError) as raised:
+        testing.assert_passes(testing.cases("suite.yaml")[0])
+
+    table, _, regression = done.stdout.partition("REGRESSION")
+    for text in (regression, ElementTree.parse("a.xml").find("testsuite/testcase/failure").text, str(raised.value)):
+        assert "python-error at line 2 of mine/common.py" in text
+        assert "2 | return x.shap[1]" in text and "replay: tilewright verify mine/act.py:swiglu" in text
+        assert text.count("has no attribute 'shap'") == 1
+    assert "…" in table
+    assert "1 of 1, gate-cuda:sm_90a: failed" in done.stderr
+    page = Path("a.html").read_text()
+    assert page.count('class="blamed"') == 1 and 'class="blamed">    return x.shap[1]' in page
+    assert str(tmp_path) not in page + Path("base.json").read_text()
+
+
 def test_a_failure_is_a_regression_unless_the_baseline_knows_it(project):
     project.write_text(BROKEN)
     first = evaluate("suite.yaml", "--save", "base.json", "--json")

@@ -20,13 +20,13 @@ def repo(tmp_path, monkeypatch):
 
 @pytest.fixture
 def command(monkeypatch, capsys):
-    """Gives the exit code, and all that was printed."""
+    """Gives the exit code, and all that was printed. With --json, that is standard output alone."""
 
     def run(*words):
         monkeypatch.setattr(sys, "argv", ["tilewright", *map(str, words)])
         with pytest.raises(SystemExit) as ended:
             main()
         printed = capsys.readouterr()
-        return ended.value.code, printed.out + printed.err
+        return ended.value.code, printed.out + printed.err * ("--json" not in words)
 
     return run

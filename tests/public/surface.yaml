@@ -136,7 +136,7 @@ json:
   eval.results.terms: [name, hash, ranges, constraints, values, probes]
   eval.results.terms.probes: [refused, sample]
   eval.results.judged: [status, evidence, narrowed, also, findings=Finding, remark, device, imported, reference,
-    measures, estimated_by, code, generated, run, attempts, first_accepted, tokens, unfinished]
+    measures, estimated_by, code, generated, modules, run, attempts, first_accepted, tokens, unfinished]
   eval.results.judged.measures: [workload, shape, time=Timing, peers, speedup, registers, spill_bytes, modelled_microseconds,
     counted_bytes, counted_matrix_flops]
   tune: [format, kernel, contract, target, device, choices=Choice, rows, verdict=Verdict, notes, seconds]

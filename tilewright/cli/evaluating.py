@@ -1,5 +1,7 @@
 """`eval`."""
 
+import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -110,7 +112,7 @@ def _show(report: "Report", baseline: "Report | None") -> None:
             each.target,
             each.outcome,
             "cached" if each.cached else each.seconds,
-            each.detail[:_DETAIL_CHARACTERS],
+            textwrap.shorten(each.detail, _DETAIL_CHARACTERS, placeholder=" …"),
         )
         for each in report.results
     ]
@@ -124,4 +126,12 @@ def _show(report: "Report", baseline: "Report | None") -> None:
         for name, value in report.metrics.items()
     )
     lines = ["", ", ".join(figures), *(f"changed: {each}" for each in report.changes)]
-    show("\n".join([*lines, *([f"REGRESSION: {each}" for each in report.regressions] or ["no regressions"])]))
+    show("\n".join([*lines, *(list(_regressions(report)) or ["no regressions"])]))
+
+
+def _regressions(report: "Report") -> Iterator[str]:
+    results = {each.key: each for each in report.results}
+    for key in dict.fromkeys(each.key for each in report.regressions):
+        yield (said := "\n".join(f"REGRESSION: {each}" for each in report.regressions if each.key == key))
+        if key in results:
+            yield from (textwrap.indent(each, "  ") for each in results[key].particulars(said))
