@@ -6,6 +6,7 @@ import textwrap
 from tilewright.contracts.backward import link
 from tilewright.contracts.model import Contract
 from tilewright.contracts.page import signature
+from tilewright.contracts.ranges import Range
 from tilewright.contracts.targets import Target
 from tilewright.kernels.interface import call_text, constant_outputs
 from tilewright.verifier.report import coverage_lines
@@ -34,14 +35,14 @@ def header(
         ],
         "Values": [contract.valid, "The call checks sizes and dtypes, and not values."],
         "Accuracy": [contract.accuracy],
-        **_evidence(verdict, "the text below this header"),
+        **_evidence(contract, verdict, "the text below this header"),
         "Gradients": ["None: asking for one raises."],
     }
     if backward:
         wiring = link(contract, backward[0])
         constant = [f"{name} carries no gradient." for name in constant_outputs(contract, wiring)]
         about = f"Of {', '.join(wiring.gradients)}, by {backward[0].name} (contract hash {backward[0].hash})."
-        theirs = _evidence(backward[1], "the text of _BACKWARD_FILE")
+        theirs = _evidence(*backward, "the text of _BACKWARD_FILE")
         sections["Gradients"] = [" ".join([about, *constant])]
         sections |= {f"  {title.lower()}": lines for title, lines in theirs.items()}
     body = "".join(_section(title, lines) for title, lines in sections.items())
@@ -49,14 +50,14 @@ def header(
     return f"{HEADER_OPENING}#\n{body}#\n{HEADER_CLOSING}"
 
 
-def _evidence(verdict: Verdict | None, subject: str) -> dict[str, list[str]]:
+def _evidence(contract: Contract, verdict: Verdict | None, subject: str) -> dict[str, list[str]]:
     if verdict is None:
         return {"Evidence": [_UNVERIFIED]}
     *stages, domain = coverage_lines(verdict)
     device = verdict.profile.device if verdict.profile else None
     ran = f"Run on {device or 'a device'}." if verdict.stages["run"] == "passed" else "It was not run on a device."
     return {
-        "Domain": [domain.removeprefix("domain: "), "Larger sizes and other attribute values were not tested."],
+        "Domain": [domain.removeprefix("domain: "), _beyond_the_domain(contract, verdict)],
         "Evidence": [
             f"{verdict.status}, evidence {verdict.evidence}, with TileLang {verdict.tilelang}. {ran}",
             *stages,
@@ -64,6 +65,22 @@ def _evidence(verdict: Verdict | None, subject: str) -> dict[str, list[str]]:
             f"This is about {subject}, whose kernel hash is {verdict.kernel_hash}. Any edit voids it.",
         ],
     }
+
+
+def _beyond_the_domain(contract: Contract, verdict: Verdict) -> str:
+    """The call holds its arguments to the contract and the kernel's `DOMAIN`, which may go beyond the tests."""
+
+    def is_all_tested(name: str, allowed: Range, whole_numbers: bool) -> bool:
+        taken = Range.model_validate(verdict.narrowed[name]) if name in verdict.narrowed else allowed
+        return Range.model_validate(verdict.domain[name]).covers(taken, whole_numbers)
+
+    sizes = [each.name for each in contract.dims if not is_all_tested(each.name, each.range, True)]
+    values = [each.name for each in contract.attributes if not is_all_tested(each.name, each.range, False)]
+    names = [each.name for each in contract.dims] + [each.name for each in contract.attributes]
+    closed = [name for name in names if name not in (*sizes, *values)]
+    untested = [f"{how} {' or '.join(some)}" for how, some in (("larger", sizes), ("other", values)) if some]
+    taken = f"Not tested, though the call may take them: {'; '.join(untested)}. "
+    return taken * bool(untested) + f"Refused by the call: any other {' or '.join([*closed, 'dtype'])}."
 
 
 def _section(title: str, paragraphs: list[str]) -> str:

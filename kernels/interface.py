@@ -59,6 +59,7 @@ def contract_data(contract: Contract, target: Target) -> dict[str, Any]:
         "mutated": [spelt[each.name] for each in contract.inputs if each.in_place],
         "keywords": list(keywords),
         "tried": {each.name: each.tried for each in contract.attributes},
+        "derived": contract.family == "derived",
         "dtype": _usual_dtype(contract, target),
         "read": _reading_order(contract),
         "ranges": {name: allowed.model_dump() for name, allowed in Domain(contract, target).ranges.items()},

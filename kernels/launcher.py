@@ -50,7 +50,16 @@ class _Signature:
         for ranges in self.domains:
             for name, allowed in ranges.items():
                 if name in fields and not self.within(fields[name], allowed):
-                    raise ValueError(f"{self.name}: {name} is {fields[name]!r}, and this kernel takes {allowed}.")
+                    refusal = f"{self.name}: {name} is {fields[name]!r}, and this kernel takes {allowed}."
+                    raise ValueError(refusal + self.remedy(ranges, name, fields[name]))
+
+    def remedy(self, ranges: dict[str, _Any], name: str, value: _Any) -> str:
+        if ranges is not self.contract["ranges"]:
+            return " To take more, widen the kernel's DOMAIN and export it again."
+        if not (self.contract["derived"] and name in self.contract["tried"]):
+            return ""
+        values = ",".join(f"{each}" for each in (*self.contract["tried"][name], value))
+        return f" To add it, run `tilewright contracts new` with --attribute {name}={values}, and export it again."
 
     def outputs(self, fields: dict[str, _Any]) -> list[tuple[list[_Any], _Any]]:
         import torch

@@ -20,7 +20,7 @@ from tilewright.contracts.dtypes import FORMATS, dtype_name
 from tilewright.contracts.errors import UsageError, explained, unknown
 from tilewright.contracts.files import write_atomically
 from tilewright.contracts.imports import readable_sources
-from tilewright.contracts.model import Contract
+from tilewright.contracts.model import Contract, Option
 from tilewright.contracts.page import signature
 from tilewright.contracts.selftest import Check, self_test
 
@@ -74,9 +74,17 @@ def described(out: Path, made: Contract, found: Discovered, checks: list[Check])
         outline=kernel_outline(made),
         values=list(found.recipe.values),
         workloads=found.recipe.workloads,
-        notes=found.notes,
+        notes=[*found.notes, *(_on_its_one_value(each) for each in made.attributes if len(each.tried) == 1)],
         checks=checks,
         passed=all(each.passed for each in checks),
+    )
+
+
+def _on_its_one_value(option: Option) -> str:
+    name, value = option.name, option.tried[0]
+    return (
+        f"`{name}` is only ever {value}, so an exported kernel refuses any other value. "
+        f"To add values, give --attribute {name}={value},OTHER."
     )
 
 

@@ -146,3 +146,9 @@ def test_a_fusion_is_timed_against_its_unfused_chain(made):
     link = load_contract("rms_norm")
     peer = peer_for(link, parse_case("M=5,N=300", link), inputs)
     assert torch.allclose(peer(*inputs), tilewright.ops.rms_norm(*inputs), rtol=2**-6)
+
+
+def test_a_default_is_said_to_be_the_only_value(made):
+    source = "def f(x, alpha=1.0, beta=2.0): return x * alpha + beta"
+    (note,) = made(source, "x[N]", attributes={"beta": [2.0, 3.0]}, dtypes=["float32"], workloads=["N=64"]).notes
+    assert "refuses any other value" in note and "--attribute alpha=1.0,OTHER" in note

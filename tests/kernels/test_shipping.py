@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -212,6 +213,7 @@ def test_the_header_gives_the_verdicts_on_this_very_text(mine, tmp_path):
         assert verdict["kernel_hash"] == KernelFile(path).hash
         assert f"kernel hash is {verdict['kernel_hash']}" in header_of(out)
         assert f"accepted, evidence {verdict['evidence']}" in header_of(out)
+    assert "larger M or N. Refused by the call: any other factor or dtype." in header_of(out)
     again = export(out, f"{mine}/ops.py:scaled", CPU, tmp_path / "again.py")
     assert "accepted" not in again.read_text()
 
@@ -233,3 +235,17 @@ def test_a_verdict_on_other_text_is_not_stamped(mine, pair, tmp_path):
     draft.write_text(draft.read_text().replace("+ bias[j]", "- bias[j]"))
     with pytest.raises(UsageError, match="not about"):
         seal(verdict, pair[0], CPU)
+
+
+def test_a_refused_attribute_names_the_remedy(unverified):
+    with pytest.raises(ValueError, match=r"--attribute factor=0\.5,2\.0,3\.0, and export it again"):
+        load(unverified).scaled(torch.ones(2, 8), torch.ones(8), factor=3.0)
+
+
+@pytest.mark.sweep
+def test_an_export_prints_its_verdict_and_its_header_tells_untested_from_refused(tmp_path):
+    words = ["kernels", "export", "swiglu", "--target", "H100", "--out", str(out := tmp_path / "out.py")]
+    done = CliRunner().invoke(app, [*words, "--kernel", str(Path(__file__).parents[1] / "tiny_swiglu.py")])
+    assert done.stdout.startswith(f"accepted: {out} as swiglu on cuda:sm_90a, evidence ")
+    assert "domain: M 1 to 4; N 24" in done.stdout and done.stdout.endswith(f"kernel: {out}\n")
+    assert "Not tested" not in header_of(out) and "Refused by the call: any other M or N or dtype" in header_of(out)

@@ -1,12 +1,16 @@
 """`kernels` and `tune`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tilewright.cli import options
+from tilewright.cli.judging import show_verdict
 from tilewright.cli.output import progress, show, show_json, show_table
+
+if TYPE_CHECKING:
+    from tilewright.kernels.shipping import Shipped
 
 kernels = typer.Typer(help="List and export the library's verified kernels.", no_args_is_help=True)
 GRADIENTS_HELP = "Carry and verify the library's backward kernel, if there is one."
@@ -39,7 +43,6 @@ def export(
     from tilewright.kernels.export import check_place, chosen_backward
     from tilewright.kernels.library import find
     from tilewright.kernels.shipping import ship
-    from tilewright.verifier.report import as_text
     from tilewright.verifier.verdict import EXIT_CODES
 
     operator, chip, out = load_contract(contract), options.target_from(target), out.expanduser().resolve()
@@ -56,9 +59,23 @@ def export(
     refusal = None if shipped.kernel else shipped.backward_verdict or shipped.verdict
     if as_json:
         show_json(shipped)
+    elif refusal:
+        show("Nothing was written.")
+        show_verdict(refusal)
     else:
-        show(f"Nothing was written.\n{as_text(refusal)}" if refusal else "\n".join([str(out), *shipped.notes]))
+        _show_shipped(shipped)
     raise typer.Exit(EXIT_CODES[refusal.status] if refusal else 0)
+
+
+def _show_shipped(shipped: "Shipped") -> None:
+    if shipped.verdict:
+        show_verdict(shipped.verdict)
+        show("")
+    else:
+        show("It was not verified, and its header says so.")
+    if second := shipped.backward_verdict:
+        show(f"backward: {second.contract.name} is {second.status}, evidence {second.evidence}")
+    show("\n".join([*shipped.notes, f"kernel: {shipped.kernel}"]))
 
 
 def tune(
