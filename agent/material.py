@@ -1,16 +1,22 @@
 """The cards and library kernels that an author may see. Requests and tools get them here alone, so none leaks."""
 
 import ast
+import inspect
+import keyword
+import re
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 
 from tilewright.agent.guide import extended
 from tilewright.agent.job import Job
 from tilewright.contracts.catalogue import names
+from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target
 from tilewright.kernels import library
 from tilewright.knowledge.card import Card
-from tilewright.knowledge.collection import all_cards, built_in_cards, cards_for
-from tilewright.knowledge.search import ask
+from tilewright.knowledge.collection import all_cards, blamed_source, built_in_cards, cards_for
+from tilewright.knowledge.search import MAX_QUESTION, ask
 from tilewright.verifier.findings import Finding
 
 # A kernel file needs none of these, and with them it could read the library while it is traced.
@@ -18,6 +24,7 @@ _REACHING_MODULES = {"tilewright", "importlib", "pkgutil", "runpy", "inspect", "
 _REACHING_MODULES |= {"io", "pathlib", "glob", "shutil", "codecs", "tokenize", "fileinput", "subprocess", "ctypes"}
 _REACHING_NAMES = {"open", "exec", "eval", "__import__", "__builtins__"}
 _CARDS_FOR_A_FINDING = 2
+_SAY_NOTHING = {*map(str.lower, keyword.kwlist), "torch", "functional", "tilewright", "contract"}
 
 
 class Material:
@@ -36,14 +43,15 @@ class Material:
         return [self.cards[hit.id] for hit in hits if hit.id in self.cards][:limit]
 
     def on_the_contract(self, limit: int) -> list[Card]:
-        contract = self._job.contract
-        mistakes = (mistake.what for mistake in contract.mistakes)
-        return self.search(" ".join((contract.summary, contract.maths, contract.accuracy, *mistakes)), limit)
+        """A card on an error waits for the finding that it explains."""
+        found = self.search(_subject_of(self._job.contract)[:MAX_QUESTION], len(self.cards))
+        return [card for card in found if card.kind != "error"][:limit]
 
-    def on_findings(self, findings: Iterable[Finding]) -> list[Card]:
+    def on_findings(self, findings: Iterable[Finding], kernel: Path) -> list[Card]:
         found: dict[str, Card] = {}
         for finding in (each for each in findings if self.cards and each.severity != "warning"):
-            cards = filter(self._serves, cards_for(finding.code, finding.message, len(all_cards())))
+            source = blamed_source(finding, kernel)
+            cards = filter(self._serves, cards_for(finding.code, finding.message, len(all_cards()), source))
             found |= {card.id: card for card in list(cards)[:_CARDS_FOR_A_FINDING]}
         return list(found.values())
 
@@ -70,6 +78,21 @@ class Material:
 
     def _serves(self, card: Card) -> bool:
         return card.id in self.cards and self._backend in (None, *card.backends)
+
+
+def _subject_of(contract: Contract) -> str:
+    """Derived contracts all have the same prose, so the kind of work and the user's names have to tell them apart."""
+    if contract.family != "derived":
+        return " ".join(
+            (contract.summary, contract.maths, contract.accuracy, *(each.what for each in contract.mistakes))
+        )
+    code = re.findall(r"```python\n(.*?)```", contract.maths, re.DOTALL)
+    with suppress(OSError, TypeError):
+        code.insert(0, inspect.getsource(contract.reference))
+    names = dict.fromkeys(re.findall(r"[a-z]{3,}", " ".join([contract.name, *code]).lower()))
+    work = "elementwise, with coalesced loads" if all(dim.window for dim in contract.dims) else "a reduction over a row"
+    work = "a matrix product with T.gemm" if contract.matrix_units else work
+    return " ".join([f"{work}, in float32:", *(each for each in names if each not in _SAY_NOTHING)])
 
 
 def _card_backend(target: Target) -> str | None:

@@ -168,7 +168,7 @@ class Requests:
             opening = [f"# {title}", keep, self._kernel(number), f"# Why it is {failed.status}"]
         findings = failed.findings[: self.length.findings]
         verified = Path(failed.verdict.kernel if failed.verdict else "")
-        cards = self._material.on_findings(findings)[: self.length.repair_cards]
+        cards = self._material.on_findings(findings, verified)[: self.length.repair_cards]
         return [
             *opening,
             failed.objection or "",

@@ -116,7 +116,7 @@ class CheckKernel(Tool):
             finding = verdict.findings[0]
             if finding.code == "not-shown":
                 return f"{finding.message.partition(' Verify it')[0]} Only your answer gets a verdict."
-            cards = card_section("Cards for this finding", material.on_findings([finding]))
+            cards = card_section("Cards for this finding", material.on_findings([finding], file))
             return f"{finding_section(finding, file)}\n\n{cards}".rstrip()
 
 

@@ -2,14 +2,20 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 from tilewright.contracts.documents import parse_yaml
 from tilewright.contracts.errors import UsageError, unknown
 from tilewright.knowledge.card import CARDS, Card, load_cards
+from tilewright.knowledge.matching import mentions
 from tilewright.knowledge.team import team_cards
 from tilewright.verifier.findings import Finding
 from tilewright.verifier.versions import tilelang_version
+
+# Findings with many unrelated causes, and the card that holds for any kernel. Any other has to fit the case.
+_GENERAL_CARDS = {"wrong-value": "float32-arithmetic"}
 
 
 @cache
@@ -40,8 +46,8 @@ def _installed() -> str:
     return tilelang_version()
 
 
-def cards_for(code: str, message: str = "", limit: int = 2) -> list[Card]:
-    """The cards for a finding, best first."""
+def cards_for(code: str, message: str = "", limit: int = 2, source: str = "") -> list[Card]:
+    """The cards for a finding, best first. `source` is the kernel's text."""
 
     def rank(card: Card) -> tuple[int, int, bool, int]:
         is_main = card.findings[:1] == (code,)
@@ -49,13 +55,31 @@ def cards_for(code: str, message: str = "", limit: int = 2) -> list[Card]:
 
     words = _words(f"{code} {message}")
     cards = [card for card in all_cards() if code in card.findings or card.quoted_in(message)]
+    if general := _GENERAL_CARDS.get(code):
+        cards = [card for card in cards if card.quoted_in(message) or card.named_in(message)] or [
+            card for card in cards if card.id == general or _may_be_about(card, source)
+        ]
     return sorted(cards, key=rank, reverse=True)[: max(limit, 0)]
 
 
-def cards_on(findings: Iterable[Finding]) -> list[Card]:
-    """The cards for what kept a kernel from being accepted."""
-    faults = (finding for finding in findings if finding.severity != "warning")
-    return list({card.id: card for each in faults for card in cards_for(each.code, each.message)}.values())
+def _may_be_about(card: Card, source: str) -> bool:
+    """One shared name says little, unless it is the card's subject. A card that lists none cannot be ruled out."""
+    used = [name for name in card.apis if mentions(source, name)]
+    return not card.apis or len(used) > 1 or any(name in card.title for name in used)
+
+
+def cards_on(findings: Iterable[Finding], kernel: str | Path) -> list[Card]:
+    """The cards for what kept the kernel in that file from being accepted."""
+    found: dict[str, Card] = {}
+    for each in (finding for finding in findings if finding.severity != "warning"):
+        found |= {card.id: card for card in cards_for(each.code, each.message, source=blamed_source(each, kernel))}
+    return list(found.values())
+
+
+def blamed_source(finding: Finding, kernel: str | Path) -> str:
+    with suppress(OSError):
+        return Path(finding.file or kernel).read_text("utf-8", "replace")
+    return ""
 
 
 def _words(text: str) -> set[str]:

@@ -23,7 +23,7 @@ def test_verify_prints_json_alone_and_exits_with_the_status():
     assert (done.returncode, verdict["status"], verdict["stages"]["simulate"]) == (1, "rejected", "failed")
     assert {"evidence", "domain", "profile"} <= verdict.keys()
     assert {"code", "message", "line", "counterexample"} <= verdict["findings"][0].keys()
-    assert verdict["cards"]
+    assert [card["id"] for card in verdict["cards"]] == ["padding-in-max-and-softmax"]
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,20 @@ def test_a_finding_leads_to_its_card(code, message, wanted):
     assert [card.id for card in cards_for(code, message, limit=1)] == [wanted]
 
 
+@pytest.mark.parametrize(
+    ("cause", "source", "wanted"),
+    [
+        ("On its way lies an overflow or a NaN in float16, at line 3.", "T.reduce_sum(a, b)", {"float32-arithmetic"}),
+        ("On its way lies padding beyond `x`, at line 3.", "", {"padding-in-max-and-softmax"}),
+        ("", "T.if_then_else(a, T.exp(b), 0)", {"float32-arithmetic"}),
+        ("", "T.reduce_sum(a, b)", {"float32-arithmetic", "reductions"}),
+    ],
+)
+def test_a_wrong_value_gets_only_cards_that_fit_its_cause_or_its_kernel(cause, source, wanted):
+    cards = cards_for("wrong-value", f"`y` is 1 where the reference has 2. {cause}", source=source)
+    assert {card.id for card in cards} == wanted
+
+
 def test_a_file_from_windows_is_the_same_card(tmp_path, card_text):
     text = card_text(RIGHT)
     (tmp_path / "note.md").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))

@@ -116,7 +116,10 @@ def _judged(verdict: Verdict) -> replies.Judged:
         **verdict.model_dump(include={"status", "evidence", "kernel", "target", "stages", "narrowed"}),
         skipped={stage: shortened(reason, 200) for stage, reason in verdict.skipped.items()},
         findings=[_fault(each, verdict.kernel) for each in findings],
-        cards=[lookups.card_text(each, place < _WHOLE_CARDS) for place, each in enumerate(cards_on(findings))],
+        cards=[
+            lookups.card_text(each, place < _WHOLE_CARDS)
+            for place, each in enumerate(cards_on(findings, verdict.kernel))
+        ],
         profile=profile_text(verdict.profile) if verdict.profile else None,
     )
 

@@ -75,7 +75,7 @@ def verify(
 def _cards(verdict: "Verdict") -> list[dict[str, str]]:
     from tilewright.knowledge.collection import cards_on
 
-    return [{"id": card.id, "title": card.title} for card in cards_on(verdict.findings)]
+    return [{"id": card.id, "title": card.title} for card in cards_on(verdict.findings, verdict.kernel)]
 
 
 def show_verdict(verdict: "Verdict") -> None:
