@@ -1,7 +1,9 @@
 """A kernel file, seen only through the sandbox."""
 
+import ast
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -130,9 +132,10 @@ class KernelFile:
         require_build(self.address)
         if (declared := self.ask(f"{_JOBS}:declarations").get("declared")) is None:
             message = "The file defines no function `build`. It must return a `T.prim_func`. "
-            raise Fault(
-                "bad-kernel-file", message + "To verify a jit kernel or a wrapper, name it as FILE.py:function."
-            )
+            message += "To verify a jit kernel or a wrapper, name it as FILE.py:function."
+            if addresses := ", ".join(f"{self.path.name}:{name}" for name in self._functions()):
+                message += f" It has: {shortened(addresses, 400)}."
+            raise Fault("bad-kernel-file", message)
         try:
             found = Declarations.model_validate(declared)
         except ValidationError as error:
@@ -147,6 +150,13 @@ class KernelFile:
                 message = f"SCHEDULES names the target {named.model_dump()}, and may name only: {', '.join(TARGETS)}."
                 raise Fault("bad-kernel-file", message, self.line_of("SCHEDULES"))
         return found
+
+    def _functions(self) -> list[str]:
+        """Those that it defines at its top level, the public ones first."""
+        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+            names = [each.name for each in ast.parse(self.source).body if isinstance(each, ast.FunctionDef)]
+            return sorted(dict.fromkeys(names), key=lambda name: name.startswith("_"))
+        return []
 
     def line_of(self, start: str) -> Place | None:
         lines = enumerate(self.source.splitlines(), 1)

@@ -1,6 +1,6 @@
 """How far a verdict on each target can get on this machine."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from pydantic import BaseModel
 
@@ -25,9 +25,10 @@ class Reach(BaseModel, frozen=True):
         return f"simulated, {'compiled' if self.compiles else 'lowered'}"
 
 
-def reach(targets: Iterable[Target]) -> dict[str, Reach]:
+def reach(targets: Iterable[Target], broken: Mapping[str, str] | None = None) -> dict[str, Reach]:
+    """`broken` says, by backend, why a compiler that is installed was found not to work."""
     sandbox.start()
-    return {target.name: _reach(target) for target in targets}
+    return {target.name: _reach(target, (broken or {}).get(target.backend)) for target in targets}
 
 
 def _unknown_to_tilelang(target: Target) -> str | None:
@@ -39,7 +40,7 @@ def _unknown_to_tilelang(target: Target) -> str | None:
     return f"the installed TileLang has no target {target.tilelang}; install the fork that has"
 
 
-def _reach(target: Target) -> Reach:
+def _reach(target: Target, broken: str | None) -> Reach:
     from tilewright.verifier.backends import backend_for
 
     try:
@@ -50,7 +51,7 @@ def _reach(target: Target) -> Reach:
         return Reach(evidence="none", missing=f"its dialect, {target.dialect}, is not simulated")
     if missing := backend.missing_lowering() or _unknown_to_tilelang(target):
         return Reach(evidence="none", missing=missing)
-    if missing := backend.missing_toolchain():
+    if missing := backend.missing_toolchain() or broken:
         return Reach(evidence="simulated", missing=missing)
     if missing := backend.missing_device():
         return Reach(evidence="simulated", compiles=True, missing=missing)

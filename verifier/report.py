@@ -33,8 +33,7 @@ def _finding(finding: Finding, kernel: str) -> str:
     if example := finding.counterexample:
         element = f", at {example.tensor}{list(example.index)}" if example.index is not None else ""
         lines += [f"counterexample: {example}{element}", *[f"replay: {example.replay}"] * bool(example.replay)]
-    title = f"{finding.severity} {finding.code}" + (f" at line {finding.line}" if finding.line else "")
-    title += f" of {finding.file}" if finding.file else ""
+    title = f"{finding.severity} {finding.code} {finding.where}".rstrip()
     return f"{title}\n" + textwrap.indent("\n".join(lines), "  ")
 
 
@@ -97,26 +96,35 @@ def _advice(profile: Profile) -> list[str]:
     return ["what to try next", *lines] if lines else []
 
 
+def _share(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count} {thing}{'s' * (count != 1)}"
+
+
 def _workload(each: WorkloadProfile) -> str:
     facts = []
     if each.time:
         facts.append(f"{each.time.microseconds:.1f} µs ±{each.time.spread:.1%}")
         if peer := each.peers.get(each.best_peer or ""):
             facts.append(f"{each.speedup:.2f}× {each.best_peer}" + ", which waits for the host" * peer.waits_for_host)
-        facts += [f"{each.copy_share:.0%} of a copy's bandwidth"] if each.copy_share else []
-        facts.append(f"{each.roofline_share:.0%} of the {each.bound_by} roofline")
+        facts += [f"{_share(each.copy_share)} of a copy's bandwidth"] if each.copy_share else []
+        facts.append(f"{_share(each.roofline_share or 0)} of the {each.bound_by} roofline")
     elif each.roofline_microseconds:
-        facts.append(f"at best {each.roofline_microseconds:.1f} µs, bound by {each.bound_by}")
+        least = f"{each.roofline_microseconds:.1f}" if each.roofline_microseconds >= 0.1 else "under 0.1"
+        facts.append(f"at best {least} µs, bound by {each.bound_by}")
     if (model := each.estimate) and not model.guessed:
         if each.roofline_microseconds and not each.time:
             share = min(each.roofline_microseconds / model.microseconds, 1)
-            facts.append(f"modelled at {model.microseconds:.1f} µs, {share:.0%} of that speed")
+            facts.append(f"modelled at {model.microseconds:.1f} µs, {_share(share)} of that speed")
         facts.append(f"the model's main limit is {model.limited_by}")
     if each.counted_bytes and each.bound_by == "memory" and each.counted_bytes > _MUCH_TRAFFIC * each.bytes:
         facts.append(f"asks for {each.counted_bytes / each.bytes:.1f}× the least bytes")
     for launch in each.launches:
-        blocks = f"{math.prod(launch.grid)} blocks of " if launch.grid else ""
-        used = f"{blocks}{launch.threads} threads, {launch.shared_bytes / 1024:.0f} KiB shared"
+        blocks = f"{_counted(math.prod(launch.grid), 'block')} of " if launch.grid else ""
+        used = f"{blocks}{_counted(launch.threads, 'thread')}, {launch.shared_bytes / 1024:.0f} KiB shared"
         if launch.registers:
             used += f", {launch.registers} registers, {launch.occupancy:.0%} occupancy"
         facts.append(used + (f", {launch.spill_bytes} bytes spilled" if launch.spill_bytes else ""))

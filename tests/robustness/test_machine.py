@@ -77,6 +77,9 @@ def test_a_compiler_that_cannot_work_is_no_fault_of_the_kernel(user, swiglu):
     broken = {"NVCC_APPEND_FLAGS": "--of-another-version"}
     verdict = json.loads(user.run("verify", "k.py", "--contract", "swiglu", "--target", "H100", "--json", **broken).out)
     assert verdict["status"] == "accepted" and "of-another-version" in verdict["skipped"]["compile"]
-    [compiler] = [each for each in json.loads(user.run("doctor", "--json", **broken).out) if each["name"] == "compiler"]
+    checks = json.loads(user.run("doctor", "--json", **broken).out)
+    [compiler] = [each for each in checks if each["name"] == "compiler"]
+    rows = [each["detail"] for each in checks if each["name"].startswith("target cuda:")]
+    assert rows and all(each.startswith("simulated, lowered") for each in rows)
     assert not compiler["ok"] and "of-another-version" in compiler["detail"]
     assert backend_for(load_target("H100")).broken_toolchain() is None

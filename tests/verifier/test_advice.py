@@ -15,7 +15,8 @@ from tilewright.verifier.performance.advice import advise
 from tilewright.verifier.performance.analysis import analyse
 from tilewright.verifier.performance.lanes import bank_passes
 from tilewright.verifier.pipeline import verify
-from tilewright.verifier.report import as_text
+from tilewright.verifier.report import as_text, profile_text
+from tilewright.verifier.verdict import Estimate, Profile, Resources, WorkloadProfile
 
 TARGET = load_target("cuda:sm_90a")
 SLOW = Path(__file__).with_name("slow_kernels.py").read_text()
@@ -99,3 +100,18 @@ def test_a_tile_on_one_thread_is_a_warning_in_the_verdict(tmp_path):
 )
 def test_bank_conflicts_follow_the_programming_guide(stride, width, passes):
     assert bank_passes(np.arange(32) * stride, np.ones(32, bool), width) == passes
+
+
+def test_a_tiny_workload_is_not_rounded_to_nothing():
+    tiny = WorkloadProfile(
+        workload="tiny",
+        shape=load_contract("swiglu").workloads[0].shape,
+        flops=1,
+        bytes=1,
+        bound_by="memory",
+        roofline_microseconds=0.01,
+        estimate=Estimate(microseconds=4, limited_by="launching", limits={}),
+        launches=[Resources(threads=32, shared_bytes=0, grid=(1, 1))],
+    )
+    text = profile_text(Profile(kind="estimate", workloads=[tiny]))
+    assert all(words in text for words in ("at best under 0.1 µs", "under 1% of that speed", "1 block of 32 threads"))

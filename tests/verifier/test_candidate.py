@@ -29,3 +29,9 @@ def traced(folder, declarations, target):
 def test_the_target_reaches_build_and_picks_rows(tmp_path, declarations, target, words):
     with pytest.raises(Fault, match=words):
         traced(tmp_path, declarations, target)
+
+
+def test_a_file_with_no_build_lists_what_could_be_named(tmp_path):
+    (path := tmp_path / "k.py").write_text("def _kernel(): ...\ndef norm(x): ...\n")
+    with pytest.raises(Fault, match=r"It has: k\.py:norm, k\.py:_kernel\."):
+        _ = KernelFile(path).declarations

@@ -41,7 +41,9 @@ def doctor(as_json: options.AsJson = False) -> None:
     with progress("starting the sandbox"):
         try:
             checks += [Check(f"sandbox: {each.name}", each.in_force, each.detail) for each in sandbox.protections()]
-            checks += [*_compilers(), *_targets()] if find_spec("tilelang") else []
+            if find_spec("tilelang"):
+                host, device = _compilers()
+                checks += [host, device, *_targets(compiler_works=device.ok)]
         except (sandbox.SandboxError, OSError) as error:
             usable = False
             checks.append(Check("sandbox", False, str(error)))
@@ -69,13 +71,14 @@ def _compilers() -> Iterator[Check]:
     yield Check("compiler", not problem, problem or f"found, for {backend.target.name}")
 
 
-def _targets() -> Iterator[Check]:
+def _targets(compiler_works: bool) -> Iterator[Check]:
     """One line for the targets of a backend that fare alike."""
     from tilewright.contracts.targets import BROKEN_PLUG_INS, TARGETS
     from tilewright.verifier.reach import reach
 
+    broken = {} if compiler_works else {options.target_from(None).backend: "a compiler that works, as said above"}
     alike = dict[tuple[str, "Reach"], list[str]]()
-    for name, here in reach(TARGETS.values()).items():
+    for name, here in reach(TARGETS.values(), broken).items():
         alike.setdefault((TARGETS[name].backend, here), []).append(name)
     for (_, here), (first, *rest) in alike.items():
         name = " ".join([first, *(each.rpartition(":")[2] for each in rest)])
