@@ -3,10 +3,11 @@
 After an edit, run `tilewright contracts check` on this file. Verdicts then give its origin as `edited`.
 """
 
-from tilewright.verifier.like.contract import like_contract
+from tilewright.authoring import like_contract
 
 CONTRACT = like_contract(
     __file__,
+    format=1,
     kernel="../acme_ops/norms.py:l2_norm",
     target="cuda:sm_90a",
     name="l2_norm",
@@ -26,5 +27,5 @@ CONTRACT = like_contract(
     # Results along these do not depend on each other, so large shapes are checked this many at a time.
     windows={"TOKENS": 8},
     flops="TOKENS*WIDTH",
-    seal="062e691ce4f3-8caf46f9112d",
+    seal="cb99b83398a3-8caf46f9112d",
 )

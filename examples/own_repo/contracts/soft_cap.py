@@ -3,10 +3,11 @@
 After an edit, run `tilewright contracts check` on this file. Verdicts then give its origin as `edited`.
 """
 
-from tilewright.verifier.like.contract import like_contract
+from tilewright.authoring import like_contract
 
 CONTRACT = like_contract(
     __file__,
+    format=1,
     kernel="../acme_ops/activations.py:soft_cap",
     target="cuda:sm_90a",
     name="soft_cap",
@@ -26,5 +27,5 @@ CONTRACT = like_contract(
     # Results along these do not depend on each other, so large shapes are checked this many at a time.
     windows={"TOKENS": 8, "WIDTH": 256},
     flops="TOKENS*WIDTH",
-    seal="c4dfa8c87a94-e560f30de2ee",
+    seal="41c84248d7e6-e560f30de2ee",
 )

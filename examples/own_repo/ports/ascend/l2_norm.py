@@ -5,14 +5,15 @@
 #             It needs only TileLang and PyTorch.
 # Contract    x[TOKENS, WIDTH] -> result[TOKENS, WIDTH]
 #             The results are what `norms.py:l2_norm` gives, in exact arithmetic.
-#             Hash 651cfd0c4bf8c03d, origin derived.
+#             Hash 47f6184e8b384a51, origin derived.
 # Values      Finite, within float16's range, and such that the outputs fit their dtype.
 #             The call checks sizes and dtypes, and not values.
 # Accuracy    Derived from the reference kernel, for each element: float32 arithmetic with fast exp, log and division,
 #             sums in any order, then one rounding of each result. A value may also be rounded to 16 bits where that
 #             kernel rounds it, but nowhere else.
 # Domain      TOKENS 1 to 4096; WIDTH 1 to 4096; eps 1e-06; dtype float16 or bfloat16
-#             Larger sizes and other attribute values were not tested.
+#             Not tested, though the call may take them: larger TOKENS or WIDTH. Refused by the call: any other eps or
+#             dtype.
 # Evidence    accepted, evidence simulated, with TileLang 0.1.16. It was not run on a device.
 #             passed: trace, static, lower, simulate
 #             skipped: run, profile (this machine has no Ascend NPU)
@@ -23,7 +24,7 @@
 #             simulator does not run this backend's lowered code.
 #             kernel-reference: The reference is a kernel: norms.py:l2_norm for cuda:sm_90a, run on the simulator. A
 #             mistake in that kernel counts as right.
-#             This is about the text below this header, whose kernel hash is 53e112baa04e73d4. Any edit voids it.
+#             This is about the text below this header, whose kernel hash is 5decfc925342b54e. Any edit voids it.
 # Gradients   None: asking for one raises.
 #
 # ==== End of the header ====
@@ -149,7 +150,16 @@ class _Signature:
         for ranges in self.domains:
             for name, allowed in ranges.items():
                 if name in fields and not self.within(fields[name], allowed):
-                    raise ValueError(f"{self.name}: {name} is {fields[name]!r}, and this kernel takes {allowed}.")
+                    refusal = f"{self.name}: {name} is {fields[name]!r}, and this kernel takes {allowed}."
+                    raise ValueError(refusal + self.remedy(ranges, name, fields[name]))
+
+    def remedy(self, ranges: dict[str, _Any], name: str, value: _Any) -> str:
+        if ranges is not self.contract["ranges"]:
+            return " To take more, widen the kernel's DOMAIN and export it again."
+        if not (self.contract["derived"] and name in self.contract["tried"]):
+            return ""
+        values = ",".join(f"{each}" for each in (*self.contract["tried"][name], value))
+        return f" To add it, run `tilewright contracts new` with --attribute {name}={values}, and export it again."
 
     def outputs(self, fields: dict[str, _Any]) -> list[tuple[list[_Any], _Any]]:
         import torch
@@ -474,13 +484,14 @@ _CONTRACT = {
     'mutated': [],
     'keywords': ['eps'],
     'tried': {'eps': (1e-06,)},
+    'derived': True,
     'dtype': 'bfloat16',
     'read': [('TOKENS', 0, 0), ('WIDTH', 0, 1)],
     'ranges': {'TOKENS': {'min': 1}, 'WIDTH': {'min': 1}, 'eps': [1e-06], 'dtype': ['float16', 'bfloat16']},
     'constraints': [],
 }
 _launcher = _Launcher(_CONTRACT, _TARGET, globals())
-_operator = _Operator(_launcher, 'l2_norm_14e601b3')
+_operator = _Operator(_launcher, 'l2_norm_1d4d0445')
 
 
 def _function(_operator):
