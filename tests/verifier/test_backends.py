@@ -116,17 +116,21 @@ def test_an_operation_that_hip_lacks_is_refused_at_its_line(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "instruction"),
+    ("target", "option", "instruction"),
     [
-        ("hip:gfx942", "mfma_f32_16x16x16"),
-        pytest.param("hip:gfx950", "mfma_f32_16x16x32", marks=pytest.mark.sweep),
-        ("cutedsl:sm_80", "@cute.kernel"),
+        ("hip:gfx942", "", "mfma_f32_16x16x16"),
+        pytest.param("hip:gfx950", "k_pack=2, ", "mfma_f32_16x16x32", marks=pytest.mark.sweep),
+        ("cutedsl:sm_80", "", "@cute.kernel"),
     ],
 )
-def test_a_product_is_simulated_as_it_is_lowered(target, instruction):
+def test_a_product_is_simulated_as_it_is_lowered(tmp_path, target, option, instruction):
     if missing := backend_for(load_target(target)).missing_lowering():
         pytest.skip(missing)
-    with examined(GEMM, "gemm", target) as examination:
+    source = GEMM.read_text().replace("transpose_B", f"{option}transpose_B")
+    (path := tmp_path / "gemm.py").write_text(
+        source.replace("tilelang.language", "tilelang.rocm.language") if option else source
+    )
+    with examined(path, "gemm", target) as examination:
         case = parse_case(RAGGED, examination.contract)
         Coverage(examination).check_compiled(case.shape, case)
 
