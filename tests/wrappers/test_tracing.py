@@ -112,7 +112,7 @@ def test_real_sizes_run_only_the_blocks_that_a_window_depends_on_through_every_s
         slow(
             GAIN, "(lambda all: all[1:].copy_(all[:-1]))(torch.cat([gain, gain[:1]]).float())", "unsupported", "overlap"
         ),
-        slow(ROWS, "import a_library_that_is_missing", "not-shown", "Install it"),
+        slow(ROWS, "import a_library_that_is_missing", "not-shown", "Install a version that has it"),
     ],
 )
 def test_what_is_refused_is_named_with_its_line(shop, old, new, code, words):
