@@ -3,7 +3,6 @@
 import ast
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from tilewright.contracts.case import Shape
 from tilewright.contracts.errors import UsageError
+from tilewright.contracts.imports import parsed
 from tilewright.contracts.model import Contract
 from tilewright.contracts.ranges import Range, matches
 from tilewright.contracts.spellings import Conditions
@@ -153,10 +153,8 @@ class KernelFile:
 
     def _functions(self) -> list[str]:
         """Those that it defines at its top level, the public ones first."""
-        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            names = [each.name for each in ast.parse(self.source).body if isinstance(each, ast.FunctionDef)]
-            return sorted(dict.fromkeys(names), key=lambda name: name.startswith("_"))
-        return []
+        names = [each.name for each in parsed(self.path).body if isinstance(each, ast.FunctionDef)]
+        return sorted(dict.fromkeys(names), key=lambda name: name.startswith("_"))
 
     def line_of(self, start: str) -> Place | None:
         lines = enumerate(self.source.splitlines(), 1)

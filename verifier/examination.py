@@ -14,7 +14,6 @@ from tilewright.verifier.backends import backend_for
 from tilewright.verifier.backends.base import Artifact
 from tilewright.verifier.builds import Builds
 from tilewright.verifier.candidate import Candidate, KernelFile
-from tilewright.verifier.fences import unfenced_tiles
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.plan import Plan
 from tilewright.verifier.program import Program
@@ -113,7 +112,7 @@ class Examination:
                 raise
         record.shapes[shape.shape] |= {"lowered": True} | ({"compiled": True} if artifact.compiled else {})
         record.warnings += [each for each in artifact.warnings if each not in record.warnings]
-        record.unfenced |= unfenced_tiles(artifact.source)
+        record.unfenced |= artifact.unfenced
         if artifact.no_toolchain:
             record.skipped["compile"] = artifact.no_toolchain
         return artifact

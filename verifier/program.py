@@ -18,7 +18,7 @@ from tilewright.verifier.device.messages import Allocation
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.effects import touches
 from tilewright.verifier.ir.nodes import Buffer, Call, Expr, Function, Launch, Loop, Statement, Var
-from tilewright.verifier.ir.walk import find, walk
+from tilewright.verifier.ir.walk import calls, find, walk
 from tilewright.verifier.simulator.intervals import Interval, interval
 from tilewright.verifier.simulator.run import facts_of
 
@@ -50,6 +50,10 @@ class Program:
     @property
     def has_wgmma(self) -> bool:
         return self.target.arch == "sm_90a" and not self.pass_options.get("tl.disable_wgmma")
+
+    @cached_property
+    def has_atomics(self) -> bool:
+        return any("atomic" in call.op for _, call in calls(self.function))
 
     @cached_property
     def hash(self) -> str:

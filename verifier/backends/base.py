@@ -11,6 +11,7 @@ from typing import Any
 from tilewright.contracts.targets import Target
 from tilewright.verifier.compiler_text import line_in, shortened, warnings_in
 from tilewright.verifier.devices import usable_devices
+from tilewright.verifier.fences import unfenced_tiles
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.ir.nodes import Function, Launch, Place
 from tilewright.verifier.ir.reader import read
@@ -51,6 +52,10 @@ class Artifact:
         except Fault as gap:
             return gap
         return unknown_construct(function) or function
+
+    @cached_property
+    def unfenced(self) -> set[str]:
+        return unfenced_tiles(self.source)
 
     def launches_on(self, grids: list[tuple[int, ...] | None]) -> list[Resources]:
         """With the grids of one call, which `Program.grids` gives. One binary may serve many sizes."""

@@ -15,7 +15,6 @@ from tilewright.verifier.device import turns
 from tilewright.verifier.device.endings import reply_from, seconds_for
 from tilewright.verifier.device.messages import Binary, Reply, Task
 from tilewright.verifier.devices import run_on_device
-from tilewright.verifier.ir.walk import calls
 from tilewright.verifier.like.carrying import carried
 from tilewright.verifier.program import Program
 from tilewright.verifier.wrappers.program import Wrapped
@@ -31,7 +30,7 @@ def binary_of(program: Program, contract: Contract, shape: Shape, libraries: lis
 
 def _repeats(program: Program) -> int:
     """Atomics may add in any order. A device made of software is slow, and has no timing to lose a race by."""
-    atomics = any("atomic" in call.op for kernel in program.kernels for _, call in calls(kernel.function))
+    atomics = any(kernel.has_atomics for kernel in program.kernels)
     return 0 if atomics or backend_for(program.target).runs_anywhere else _REPEATS
 
 
