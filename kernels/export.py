@@ -20,7 +20,7 @@ from tilewright.kernels.interface import contract_data, function_text, literal, 
 from tilewright.kernels.renaming import bound_names, free_name, used_names
 from tilewright.verifier.entry import require_build
 from tilewright.verifier.postponed import without_postponing
-from tilewright.verifier.source import without_header
+from tilewright.verifier.source import check_header, without_header
 
 # One row of `SCHEDULES`: the shapes that it serves, and build's arguments for them.
 Row = tuple[Mapping[str, Any], Mapping[str, Any]]
@@ -141,7 +141,8 @@ def schedule_table(rows: Sequence[Row]) -> str:
 def _parts(path: Path, schedules: Sequence[Row]) -> tuple[str, str, str]:
     """The kernel's own source, its tuned rows, and what a user added below an earlier export."""
     path = path.expanduser().resolve()
-    source = _CODING.sub(r"\1utf-8", without_header(read_kernel(path)))
+    check_header(path, source := read_kernel(path))
+    source = _CODING.sub(r"\1utf-8", without_header(source))
     for written in _FORMAT.findall(source):
         check_format(path, int(written), FORMAT)
     check_standalone(source, path)
