@@ -43,6 +43,13 @@ class Forged(BaseModel, frozen=True, use_attribute_docstrings=True):
     notes: list[str]
 
 
+class ForgedForEach(BaseModel, frozen=True):
+    """One contract on several targets, with the worst of their statuses."""
+
+    status: Status
+    targets: list[Forged]
+
+
 def conclude(history: History, stopped: str, notes: list[str]) -> Forged:
     job, run, best, first = history.job, history.run, history.best, history.first_accepted
     verified = [each for _, each in sorted(history.judged.items()) if each.verdict]

@@ -7,7 +7,7 @@ import typer
 
 from tilewright.cli import options, project
 from tilewright.cli.judging import show_verdict
-from tilewright.cli.output import complain, progress, show, show_json, show_table
+from tilewright.cli.output import complain, progress, show, show_json, show_rows
 from tilewright.contracts.errors import UsageError
 
 if TYPE_CHECKING:
@@ -44,18 +44,22 @@ def bundle(
     from tilewright.verifier import sandbox
 
     sandbox.start()
+    from tilewright.cli.printed import Bundled, Packed
     from tilewright.verifier.bundle.making import make_bundle
 
     stated = {name: value for name, value in (("domain", domain), ("bind", bind)) if value}
     subjects = [_with(each, stated, shape) for each in _subjects(kernels or [], contract, target)]
     with progress("bundle") as say:
         packed = make_bundle(subjects, out, say).kernels
-    rows = [(each.name, each.subject.kernel, each.subject.target, len(each.tasks)) for each in packed]
-    header, folder = ["name", "kernel", "target", "cases"], out.expanduser().resolve()
+    rows = [
+        Packed(name=each.name, kernel=each.subject.kernel, target=each.subject.target, cases=len(each.tasks))
+        for each in packed
+    ]
+    folder = out.expanduser().resolve()
     if as_json:
-        show_json({"bundle": folder, "kernels": [dict(zip(header, row, strict=True)) for row in rows]})
+        show_json(Bundled(bundle=folder, kernels=rows))
         return
-    show_table(header, rows)
+    show_rows(rows, as_json)
     show(f"\nCopy {folder} to the machine with the device, and there run: python run.py")
     show("Then bring results.json back, and run: tilewright bundle --import results.json")
 
@@ -97,6 +101,7 @@ def _with(subject: "Subject", stated: dict[str, Any], shapes: list[str] | None) 
 
 def _import(results: Path, as_json: bool) -> int:
     """Exits with 1 if a kernel is rejected, or else with 2 if results were refused, and otherwise as `verify` does."""
+    from tilewright.cli.printed import BundleImport, Returned
     from tilewright.verifier.bundle.importing import import_results
     from tilewright.verifier.verdict import EXIT_CODES
 
@@ -109,10 +114,10 @@ def _import(results: Path, as_json: bool) -> int:
             with progress(f"verify {each.name}") as say:
                 verdict = each.subject.verify(device=False, progress=say)
         codes.add(EXIT_CODES[verdict.status] if verdict else 2)
-        shown.append({"name": each.name, "refused": each.refused, "verdict": verdict})
+        shown.append(Returned(name=each.name, refused=each.refused, verdict=verdict))
         if verdict and not as_json:
             show_verdict(verdict)
             show("")
     if as_json:
-        show_json({"kernels": shown})
+        show_json(BundleImport(kernels=shown))
     return min(codes - {0}, default=0)

@@ -101,7 +101,7 @@ def forge(
         bool, typer.Option("--all", help="Port each operator in pyproject.toml to each target that it lacks.")
     ] = False,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="With --all, only this operator. Repeatable.")
+        list[str] | None, typer.Option(metavar="PATTERN", help="With --all, only these operators: 'gemm*'. Repeatable.")
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -109,6 +109,7 @@ def forge(
     given = dict(locals())
     from tilewright.agent import forge as agent
     from tilewright.agent.options import Options
+    from tilewright.agent.result import ForgedForEach
     from tilewright.contracts.catalogue import load_contract
     from tilewright.contracts.domain import parse_workloads
     from tilewright.verifier.verdict import EXIT_CODES
@@ -140,7 +141,7 @@ def forge(
 
     worst = max((each.status for each in results), key=("accepted", "inconclusive", "rejected").index)
     if as_json:
-        show_json(results[0] if len(results) == 1 else {"status": worst, "targets": results})
+        show_json(results[0] if len(results) == 1 else ForgedForEach(status=worst, targets=results))
     elif len(results) == 1:
         _show_one(results[0])
     else:

@@ -10,6 +10,7 @@ from tilewright.cli.output import progress, show, show_json
 from tilewright.contracts.errors import UsageError
 
 if TYPE_CHECKING:
+    from tilewright.cli.printed import CardName
     from tilewright.verifier.verdict import Verdict
 
 
@@ -50,6 +51,7 @@ def verify(
 
     sandbox.start()
     from tilewright import api
+    from tilewright.cli.printed import Explained
     from tilewright.verifier.verdict import EXIT_CODES
 
     if kernel is None:
@@ -66,16 +68,17 @@ def verify(
     with progress(f"verify {Path(kernel).name}") as say:
         verdict = api.verify(kernel, contract, target, device=device, progress=say, **how)
     if as_json:
-        show_json(verdict.model_dump(mode="json") | {"cards": _cards(verdict)})
+        show_json(Explained(**dict(verdict), cards=_cards(verdict)))
     else:
         show_verdict(verdict)
     raise typer.Exit(EXIT_CODES[verdict.status])
 
 
-def _cards(verdict: "Verdict") -> list[dict[str, str]]:
+def _cards(verdict: "Verdict") -> "list[CardName]":
+    from tilewright.cli.printed import CardName
     from tilewright.knowledge.collection import cards_on
 
-    return [{"id": card.id, "title": card.title} for card in cards_on(verdict.findings, verdict.kernel)]
+    return [CardName(id=card.id, title=card.title) for card in cards_on(verdict.findings, verdict.kernel)]
 
 
 def show_verdict(verdict: "Verdict") -> None:
@@ -83,4 +86,4 @@ def show_verdict(verdict: "Verdict") -> None:
 
     show(as_text(verdict))
     if cards := _cards(verdict):
-        show("\n".join(["", *(f"see: tilewright knowledge show {card['id']}  ({card['title']})" for card in cards)]))
+        show("\n".join(["", *(f"see: tilewright knowledge show {card.id}  ({card.title})" for card in cards)]))

@@ -20,7 +20,7 @@ def list_contracts(
     """List the operators that have a contract."""
     from tilewright.contracts.listing import PRIMITIVES, listing
 
-    show_rows([each.model_dump() for each in listing(PRIMITIVES if primitives else None)], as_json)
+    show_rows(listing(PRIMITIVES if primitives else None), as_json)
 
 
 @contracts.command("show")

@@ -7,6 +7,7 @@ from tilewright.cli.output import progress, show, show_json, show_table
 
 def targets(target: Targets = None, as_json: options.AsJson = False) -> None:
     """List the chips that a kernel can be verified for. Each has the evidence that this machine can give."""
+    from tilewright.cli.printed import Chip
     from tilewright.kernels.matrix import matrix
     from tilewright.verifier.reach import reach
 
@@ -14,9 +15,7 @@ def targets(target: Targets = None, as_json: options.AsJson = False) -> None:
     with progress("looking for toolchains"):
         reaches, cells = reach(chips), matrix(chips)
     if as_json:
-        show_json(
-            [each.model_dump() | reaches[each.name].model_dump() | {"operators": cells[each.name]} for each in chips]
-        )
+        show_json([Chip(**dict(each), **dict(reaches[each.name]), operators=cells[each.name]) for each in chips])
         return
     rows = [
         (each.name, " ".join(each.cards), each.shared_bytes_per_block >> 10, each.warp, here.words, here.missing)

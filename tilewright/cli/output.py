@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
@@ -51,9 +51,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
-def show_rows(rows: Sequence[Mapping[str, Any]], as_json: bool) -> None:
-    """As a table whose headings are the keys."""
-    show_json(rows) if as_json else show_table(list(rows[0]), [list(row.values()) for row in rows])
+def show_rows(rows: Sequence[Iterable[tuple[str, Any]]], as_json: bool) -> None:
+    """As a table whose headings are the models' fields."""
+    show_json(rows) if as_json else show_table(list(dict(rows[0])), [list(dict(row).values()) for row in rows])
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from statistics import geometric_mean
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +12,7 @@ from tilewright.contracts.errors import UsageError
 
 if TYPE_CHECKING:
     from tilewright.agent.record import Attempt, Run, Speed
+    from tilewright.cli.printed import ListedRun
 
 runs = typer.Typer(help="List and show past runs of `forge`. With no command, it lists them.")
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, a part of it, or `last`.")]
@@ -43,19 +44,20 @@ def list_runs(limit: Limit = 20, as_json: options.AsJson = False) -> None:
         show(f"There are no runs in {runs_folder()}. `tilewright forge` makes one.")
 
 
-def _row(run: "Run") -> dict[str, Any]:
+def _row(run: "Run") -> "ListedRun":
     from tilewright.agent.checkpoint import is_at_work
+    from tilewright.cli.printed import ListedRun
 
-    return {
-        "id": run.id,
-        "contract": run.contract.name,
-        "target": run.target,
-        "status": run.status or ("running" if is_at_work(run) else "interrupted"),
-        "attempts": run.made,
-        "tokens": run.tokens.total,
-        "seconds": run.seconds,
-        "author": run.author,
-    }
+    return ListedRun(
+        id=run.id,
+        contract=run.contract.name,
+        target=run.target,
+        status=run.status or ("running" if is_at_work(run) else "interrupted"),
+        attempts=run.made,
+        tokens=run.tokens.total,
+        seconds=run.seconds,
+        author=run.author,
+    )
 
 
 @runs.command("show")
@@ -80,7 +82,7 @@ def _show_run(run: "Run") -> None:
     from tilewright.agent.draft import repairs
 
     hidden = {"its library kernel": run.withhold, "the library": not run.library, "the cards": not run.cards}
-    facts = _row(run) | {"tokens": run.tokens, "withheld": ", ".join(what for what, on in hidden.items() if on)}
+    facts = dict(_row(run)) | {"tokens": run.tokens, "withheld": ", ".join(what for what, on in hidden.items() if on)}
     facts |= {"timed on": run.device, "stopped": run.stopped, "folder": run.folder}
     show("\n".join([*(f"{name}: {value}" for name, value in facts.items() if value not in (None, "")), ""]))
     attempts = [(0, run.start)] if run.start else []
