@@ -5,17 +5,26 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, field_validator
 
 from tilewright.contracts.errors import check_format, explained
 from tilewright.contracts.targets.model import Target
 
 GROUP, FILE = "tilewright.targets", "targets.toml"
+# Fields of `Target` that only Tilewright sets. A verdict repeats `simulator_checked_on` as something that was shown.
+RESERVED = ("simulator_checked_on", "plug_in", "workload_elements")
 
 
 class _File(BaseModel, extra="forbid"):
     format: Literal[1]
     target: list[Target]
+
+    @field_validator("target")
+    @classmethod
+    def _sets_nothing_reserved(cls, targets: list[Target]) -> list[Target]:
+        if given := [name for name in RESERVED if any(name in each.model_fields_set for each in targets)]:
+            raise ValueError(f"only Tilewright sets `{given[0]}`, so leave it out")
+        return targets
 
 
 def add_to(targets: dict[str, Target]) -> dict[str, str]:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tilewright.contracts.targets import plug_ins
+
 EXAMPLE = Path(__file__).parents[2] / "examples/plug_in"
 JUDGE = """
 import json, sys
@@ -69,6 +71,16 @@ def test_a_broken_plug_in_is_named_and_stops_nothing(site, tmp_path):
 
     assert refusal.returncode == 2 and "plug-in acme" in refusal.stderr and "target.0.wrap" in refusal.stderr
     assert tilewright(broken, "kernels", "list", "--target", "H100")
+
+
+def test_a_plug_in_cannot_say_that_the_simulator_was_checked_on_its_chip(site, tmp_path, monkeypatch):
+    file = shutil.copytree(site, tmp_path / "site") / "tilewright_acme/targets.toml"
+    file.write_text(file.read_text() + 'simulator_checked_on = "an A1000"\n')
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    targets = {}
+
+    assert "only Tilewright sets `simulator_checked_on`" in plug_ins.add_to(targets)["acme"]
+    assert not targets
 
 
 @pytest.mark.sweep
