@@ -17,7 +17,7 @@ LOOKUPS = {
     "get_contract": {"name": "attention_fwd"},
     "get_card": {"id": "online-softmax"},
     "nearest_kernels": {"contract": "softmax"},
-    "search_cards": {"question": "my softmax is wrong when the length is not a multiple of the tile"},
+    "search_cards": {"text": "my softmax is wrong when the length is not a multiple of the tile"},
 }
 PROCESSES = {
     "import tilelang": [sys.executable, "-c", "import tilelang"],

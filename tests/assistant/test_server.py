@@ -68,7 +68,8 @@ async def test_look_ups_resources_and_the_prompt(tmp_path):
         assert "TF32" in (await call(client, "get_contract", name="T.gemm"))["page"]
         assert "Did you mean rms_norm" in await refusal(client, "get_contract", name="rmsnorm")
         assert "def build" in (await call(client, "nearest_kernels", contract="softmax"))["kernels"][0]["source"]
-        card = (await call(client, "search_cards", question="T.annotate_padding"))["cards"][0]
+        card = (await call(client, "search_cards", text="T.annotate_padding"))["cards"][0]
+        assert card["sources"][0]["url"].startswith("https://")
         assert (await client.read_resource(f"tilewright://cards/{card['id']}")).contents[0].text == card["text"]
         page = (await client.read_resource("tilewright://contracts/swiglu")).contents[0].text
         assert page in (await client.get_prompt("write_kernel", {"contract": "swiglu"})).messages[0].content.text

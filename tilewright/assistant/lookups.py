@@ -29,11 +29,11 @@ def library_kernels(contract: str, target: str, limit: int) -> replies.LibraryKe
     )
 
 
-def search(question: str, limit: int, backend: str | None, kind: str | None) -> replies.Cards:
+def search(text: str, limit: int, backend: str | None, kind: str | None) -> replies.Cards:
     from tilewright.knowledge.collection import all_cards
     from tilewright.knowledge.search import ask
 
-    answer, cards = ask(question, limit=limit, backend=backend, kind=kind), {each.id: each for each in all_cards()}
+    answer, cards = ask(text, limit=limit, backend=backend, kind=kind), {each.id: each for each in all_cards()}
     return replies.Cards(cards=[card_text(cards[hit.id]) for hit in answer.hits], notes=answer.notes)
 
 
@@ -46,7 +46,8 @@ def card(id: str) -> replies.CardText:
 def card_text(card: "Card", whole: bool = True) -> replies.CardText:
     from tilewright.knowledge.collection import outdated
 
-    return replies.CardText(id=card.id, title=card.title, text=card.text if whole else None, outdated=outdated(card))
+    text, sources = (card.text, card.sources) if whole else (None, None)
+    return replies.CardText(id=card.id, title=card.title, text=text, sources=sources, outdated=outdated(card))
 
 
 def guide(target: str = "cuda:sm_90a") -> str:

@@ -5,6 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel
 
 from tilewright.contracts.listing import Listed
+from tilewright.knowledge.card import Source
 from tilewright.verifier.verdict import Evidence, Outcome, Stage, Status
 
 Result = TypeVar("Result")
@@ -29,6 +30,8 @@ class CardText(Reply):
     title: str
     text: str | None = None
     """Left out where the reply would grow long. `get_card` has it."""
+    sources: tuple[Source, ...] | None = None
+    """The pages that it rests on. Left out with the text."""
     outdated: str | None = None
     """Set if it was written for another TileLang than the installed one."""
 

@@ -57,7 +57,7 @@ class Tools:
 
     def search_cards(
         self,
-        question: Annotated[str, Field(description="A question, a symptom, an API name, or a pasted error.")],
+        text: Annotated[str, Field(description="A question, a symptom, an API name, or a pasted error.")],
         backend: Annotated[str | None, Field(description="cuda, hip, cutedsl, metal, ascend, pto, webgpu, cpu")] = None,
         kind: Annotated[
             str | None, Field(description="api, pattern, pitfall, error, hardware, case-study, note")
@@ -65,7 +65,7 @@ class Tools:
         limit: Annotated[int, Field(ge=1, le=8)] = 3,
     ) -> replies.Cards:
         """Searches sourced cards on TileLang, whose examples are run as tests, and the team's notes."""
-        return lookups.search(question, limit, backend, kind)
+        return lookups.search(text, limit, backend, kind)
 
     def get_card(self, id: str) -> replies.CardText:
         """One whole card, by the id that a search or a verdict gave."""
@@ -166,7 +166,7 @@ class Tools:
         path: KernelPath = None,
         target: TargetName = None,
         shapes: Shapes = None,
-        budget_seconds: Annotated[float, Field(gt=0, description="No schedule is started after this.")] = 300,
+        budget: Annotated[float, Field(gt=0, description="No schedule is started after this many seconds.")] = 300,
         wait_seconds: Wait = WAIT_SECONDS,
     ) -> JobReply[replies.Tuned]:
         """Times a kernel's SPACE on this machine's GPU, and stores the fastest verified schedules for `export_kernel`.
@@ -174,7 +174,7 @@ class Tools:
         With no kernel given, it is the library's. With no GPU nothing is timed, and the reply says so.
         """
         kernel = self._kernel_or_none(source, path)
-        job = self._start("tune", contract, target, kernel=kernel, shapes=shapes or [], budget_seconds=budget_seconds)
+        job = self._start("tune", contract, target, kernel=kernel, shapes=shapes or [], budget_seconds=budget)
         return await _reply(job, context, wait_seconds)
 
     async def export_kernel(
