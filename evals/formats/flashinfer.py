@@ -4,6 +4,7 @@ import ast
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -64,7 +65,8 @@ def import_definitions(
 ) -> Report:
     """`root` holds `definitions` and `workloads`. `inputs` declare tensors as `contracts new` does, with a range."""
     root, declared = Path(root).expanduser().resolve(), [*map(declarations.operand, inputs)]
-    files = [file for file in sorted((root / "definitions").rglob("*.json")) if not only or file.stem in only]
+    every = sorted((root / "definitions").rglob("*.json"))
+    files = [file for file in every if any(fnmatchcase(file.stem, pattern) for pattern in only or ["*"])]
     if not files:
         raise UsageError(f"{root} has no such definition. Give the folder that holds `definitions` and `workloads`.")
     drafts = ((file.stem, identifier(file.stem), partial(_draft, file, root, declared)) for file in files)

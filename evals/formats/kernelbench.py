@@ -5,6 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,16 +43,21 @@ def reference({parameters}):
 
 
 def import_problems(
-    folder: Path | str, out: Path | str, only: Sequence[int] = (), progress: Callable[[str], None] | None = None
+    folder: Path | str, out: Path | str, only: Sequence[str] = (), progress: Callable[[str], None] | None = None
 ) -> Report:
-    """`folder` is one level's, or one problem's file. `only` picks problems by number."""
+    """`folder` is one level's, or one problem's file. `only` holds patterns for numbers or names."""
     folder = Path(folder).expanduser().resolve()
     files = [folder] if folder.is_file() else folder.glob("*.py")
     numbered = sorted((int(found[0]), file) for file in files if (found := re.match(r"\d+", file.name)))
-    if not (chosen := [(number, file) for number, file in numbered if not only or number in only]):
+    chosen = [
+        file
+        for number, file in numbered
+        if any(fnmatchcase(name, pattern) for name in (str(number), file.stem) for pattern in only or ["*"])
+    ]
+    if not chosen:
         raise UsageError(f"{folder} has no such problem. Give one level's folder, with files such as 19_ReLU.py.")
     drafts = (
-        (file.stem, identifier(f"kb{file.stem}".lower())[:48].rstrip("_"), partial(_draft, file)) for _, file in chosen
+        (file.stem, identifier(f"kb{file.stem}".lower())[:48].rstrip("_"), partial(_draft, file)) for file in chosen
     )
     # PyTorch warns of the wrong sizes that are tried.
     with warnings.catch_warnings(action="ignore"):

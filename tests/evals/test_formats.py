@@ -81,10 +81,11 @@ def test_a_problem_becomes_a_small_contract_or_says_why_not(tmp_path):
     assert "stride=(2,)" in page(contract)
 
     written = spread.contract.stat().st_mtime_ns
-    assert import_problems(folder, tmp_path / "out", only=[1]).problems == [spread]
+    assert import_problems(folder, tmp_path / "out", only=["1"]).problems == [spread]
+    assert import_problems(folder, tmp_path / "out", only=["*_Spr*"]).problems == [spread]
     assert spread.contract.stat().st_mtime_ns == written
     with pytest.raises(UsageError, match="no such problem"):
-        import_problems(folder, tmp_path / "out", only=[9])
+        import_problems(folder, tmp_path / "out", only=["9"])
 
 
 @pytest.mark.sweep
@@ -144,6 +145,7 @@ def test_a_definition_brings_its_constants_numbers_and_workloads(tmp_path):
     trace_set(tmp_path, "ragged", constraints=["rows == weight[-1].item()"])
     broken, indexed, leaky, ragged = import_definitions(trace_set(tmp_path), tmp_path / "out").problems
     assert "malformed at axes" in broken.reason and "--input" in indexed.reason and "by hand" in ragged.reason
+    assert import_definitions(trace_set(tmp_path), tmp_path / "out", only=["rag*"]).problems == [ragged]
     contract = load_contract(leaky.contract)
     assert [each.fields() for each in contract.workloads] == [
         {"rows": rows, "width": 96, "slope": 0.5, "dtype": "float32"} for rows in (360, 240, 160, 40)

@@ -29,7 +29,9 @@ def import_problems(
         Path, typer.Argument(metavar="FOLDER", help="One level's folder, or one problem. Its files are run.")
     ],
     out: Contracts,
-    only: Annotated[list[int] | None, typer.Option(metavar="NUMBER", help="Only this problem. Repeatable.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Only these problems: 19, or '*ReLU*'. Repeatable.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Make a contract of each problem. Sizes are cut down for the simulator. Exits with 1 if none could be made."""
@@ -63,7 +65,9 @@ def import_definitions(
         Path, typer.Argument(metavar="FOLDER", help="Holds `definitions` and `workloads`. Their references are run.")
     ],
     out: Contracts,
-    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this definition. Repeatable.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Only these definitions: 'rmsnorm*'. Repeatable.")
+    ] = None,
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", metavar="TENSOR", help="A tensor with its range, as 'ids:i32[T] in 0..V'. Repeatable."),
