@@ -1,6 +1,7 @@
 """Contracts, a GPU-free verifier and an agent for TileLang kernels.
 
-The public API is what `__all__` names, the four modules among it included. Every other module is internal.
+The public API is what `__all__` names, the four modules among it included. Every other module is internal,
+and so is any member of a class that `tests/public/surface.yaml` does not list.
 Each name is imported on first use, since some bring PyTorch with them.
 """
 
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tilewright import authoring, ops, plug_in, testing
+    from tilewright.agent.result import Forged
     from tilewright.api import ask, forge, verify
     from tilewright.contracts.catalogue import load_contract
     from tilewright.contracts.derived.api import contract
@@ -17,11 +19,16 @@ if TYPE_CHECKING:
     from tilewright.emulation.api import simulate
     from tilewright.emulation.externs import extern
     from tilewright.emulation.session import NotSimulated, SimulationError
+    from tilewright.knowledge.search import Answer
+    from tilewright.verifier.findings import Finding
     from tilewright.verifier.verdict import Verdict
 
 __version__ = "0.1.0"
 __all__ = [
+    "Answer",
     "Contract",
+    "Finding",
+    "Forged",
     "NotSimulated",
     "SimulationError",
     "UsageError",
@@ -40,7 +47,10 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Answer": "knowledge.search",
     "Contract": "contracts.model",
+    "Finding": "verifier.findings",
+    "Forged": "agent.result",
     "NotSimulated": "emulation.session",
     "SimulationError": "emulation.session",
     "UsageError": "contracts.errors",
