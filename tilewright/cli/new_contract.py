@@ -64,7 +64,9 @@ def new(
         list[str] | None,
         _repeated("--allow", "tf32|eager", "`tf32` products, or every rounding that `eager` PyTorch makes."),
     ] = None,
-    bind: Annotated[str | None, typer.Option(help="With --like, what its parameters get, as for `verify`.")] = None,
+    bind: Annotated[
+        list[str] | None, _repeated("--bind", "BINDING", "With --like, what its parameters get, as for `verify`.")
+    ] = None,
     target: Annotated[
         str | None, typer.Option(help="With --like, the target that it is trusted on. cuda:sm_90a by default.")
     ] = None,
@@ -91,8 +93,9 @@ def new(
             raise UsageError("--like takes the place of a PyTorch function, and of --backward, --judge and --allow.")
         from tilewright.evals.project.contracts import contract_like
 
+        how |= {"bind": options.merged(bind, "--bind"), "target": target}
         with progress(f"deriving a contract from {like}") as say:
-            made = contract_like(like, inputs or (), out, bind=bind, target=target, progress=say, **how)
+            made = contract_like(like, inputs or (), out, progress=say, **how)
     elif not (function and inputs and out) or bind or target:
         raise UsageError(
             "Give a PyTorch function with --input and --out, as in `contracts new ops.py:my_norm --input 'x[M,N]' "

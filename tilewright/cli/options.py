@@ -37,6 +37,14 @@ Domain = Annotated[
 Bind = Annotated[
     str | None, typer.Option(help="For FILE.py:function, what its parameters get, as in 'w=b.T,block=64'.")
 ]
+Domains = Annotated[
+    list[str] | None,
+    typer.Option(help="The part of the contract that the kernel is for, as in 'N%8==0,dtype=float16'. Repeatable."),
+]
+Binds = Annotated[
+    list[str] | None,
+    typer.Option(help="For FILE.py:function, what its parameters get, as in 'w=b.T,block=64'. Repeatable."),
+]
 Effort = Annotated[str, typer.Option(metavar="default|full", help="`full` tries many more cases and compilations.")]
 Require = Annotated[
     str | None,
@@ -65,6 +73,20 @@ def target_from(name: str | None) -> "Target":
     from tilewright.verifier.devices import target_or_default
 
     return target_or_default(name)
+
+
+def merged(given: list[str] | None, option: str) -> str | None:
+    """The repeats of an option as one list with commas, or one JSON object. A list's reader refuses a name twice."""
+    parts = [part for each in given or () if (part := each.strip(", "))]
+    objects = [object_from(each, option) or {} for each in parts if each.startswith("{") and len(parts) > 1]
+    if not objects:
+        return ",".join(parts) or None
+    if len(objects) < len(parts):
+        raise UsageError(f"{option} is given both as JSON and as a list. Write all of it in one form.")
+    names = [name for each in objects for name in each]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise UsageError(f"{option} gives `{twice}` twice. Keep one.")
+    return json.dumps({name: value for each in objects for name, value in each.items()})
 
 
 def object_from(text: str | None, option: str) -> dict[str, Any] | None:
