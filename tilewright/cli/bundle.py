@@ -29,8 +29,8 @@ def bundle(
     target: options.TargetName = None,
     out: Annotated[Path, typer.Option(help="The folder to write.")] = Path("bundle"),
     shape: options.Shapes = None,
-    domain: options.Domain = None,
-    bind: options.Bind = None,
+    domain: options.Domains = None,
+    bind: options.Binds = None,
     results: Annotated[
         Path | None, typer.Option("--import", help="Take the results.json that came back, and verify with it.")
     ] = None,
@@ -47,7 +47,7 @@ def bundle(
     from tilewright.cli.printed import Bundled, Packed
     from tilewright.verifier.bundle.making import make_bundle
 
-    stated = {name: value for name, value in (("domain", domain), ("bind", bind)) if value}
+    stated = {name: options.merged(value, f"--{name}") for name, value in (("domain", domain), ("bind", bind)) if value}
     subjects = [_with(each, stated, shape) for each in _subjects(kernels or [], contract, target)]
     with progress("bundle") as say:
         packed = make_bundle(subjects, out, say).kernels

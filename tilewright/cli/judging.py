@@ -37,12 +37,15 @@ def verify(
     case: Annotated[
         str | None, typer.Option(help="Replay one counterexample, as a verdict prints it. This never accepts.")
     ] = None,
-    domain: options.Domain = None,
-    bind: options.Bind = None,
+    domain: options.Domains = None,
+    bind: options.Binds = None,
     views: Annotated[
-        str, typer.Option(metavar="INPUTS", help="For FILE.py:function, inputs to try as strided and offset views.")
-    ] = "",
-    empty: Annotated[str, typer.Option(metavar="DIMS", help="For FILE.py:function, dimensions to try as 0.")] = "",
+        list[str] | None,
+        typer.Option(metavar="INPUTS", help="For FILE.py:function, inputs to try as strided views. Repeatable."),
+    ] = None,
+    empty: Annotated[
+        list[str] | None, typer.Option(metavar="DIMS", help="For FILE.py:function, dimensions to try as 0. Repeatable.")
+    ] = None,
     device: Annotated[bool, typer.Option(help="Run and time the kernel if this machine has the target's chip.")] = True,
     as_json: options.AsJson = False,
 ) -> None:
@@ -58,7 +61,8 @@ def verify(
         if contract or require or shape or schedule or case or domain or bind or views or empty or not device:
             raise UsageError("For a whole project, give only --target and --effort. Otherwise name a kernel.")
         raise typer.Exit(project.verify_all(target, effort, as_json))
-    how: dict[str, Any] = {"shapes": shape or (), "domain": domain, "bind": bind, "views": views, "empty": empty}
+    how: dict[str, Any] = {"shapes": shape or (), "views": views or (), "empty": empty or ()}
+    how |= {"domain": options.merged(domain, "--domain"), "bind": options.merged(bind, "--bind")}
     if not contract:
         listed = project.operator_named(str(Path(kernel)), target)
         kernel, contract, target = listed.kernel, listed.contract, listed.target

@@ -31,12 +31,6 @@ Shapes = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="SHAPE", help="A workload in place of the contract's, as M=64,N=4096. Repeatable."),
 ]
-Domain = Annotated[
-    str | None, typer.Option(help="The part of the contract that the kernel is for, as in 'N%8==0,dtype=float16'.")
-]
-Bind = Annotated[
-    str | None, typer.Option(help="For FILE.py:function, what its parameters get, as in 'w=b.T,block=64'.")
-]
 Domains = Annotated[
     list[str] | None,
     typer.Option(help="The part of the contract that the kernel is for, as in 'N%8==0,dtype=float16'. Repeatable."),
