@@ -1,12 +1,15 @@
 """Finds contracts: the catalogue's by name, a user's by path."""
 
 import importlib
+import sys
 from functools import cache
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from tilewright.contracts.derived import sources
-from tilewright.contracts.errors import UsageError
-from tilewright.contracts.imports import readable_sources
+from tilewright.contracts.errors import UsageError, explained
+from tilewright.contracts.imports import operator_sources, readable_sources
 from tilewright.contracts.lookup import nearest_contracts
 from tilewright.contracts.model import Contract
 
@@ -32,7 +35,7 @@ def load_contract(name: str | Path | Contract) -> Contract:
     Such a file is trusted, and runs in this process.
     """
     if isinstance(name, Contract):
-        return name
+        return name if name.is_vouched_for else _of_object(name)
     if callable(name) or ".py:" in str(name):
         return _of_function(name if callable(name) else sources.load_function(*sources.split_address(str(name))))
     if str(name).endswith(".py"):
@@ -54,7 +57,16 @@ def _from_catalogue(file: Path) -> Contract:
     for field, wanted in {"name": file.stem, "family": file.parent.name, "origin": "catalogue"}.items():
         if getattr(contract, field) != wanted:
             raise UsageError(f'For its place in the catalogue, the contract in {file} needs {field}="{wanted}".')
-    return contract
+    return contract.vouched_for()
+
+
+def _of_object(contract: Contract) -> Contract:
+    """One that a program made, imported or changed. A script's own `CONTRACT` may be another on each run."""
+    for name, module in list(sys.modules.items()):
+        scope = getattr(module, "__dict__", {})
+        if scope.get("CONTRACT") is contract and scope.get("__file__") and name != "__main__":
+            return _defined_in(Path(scope["__file__"]).resolve(), contract)
+    return _as_edited(contract).in_memory()
 
 
 def _of_function(function: object) -> Contract:
@@ -81,11 +93,26 @@ def _from_file(path: Path) -> Contract:
             f"{path} defines no contract. It needs `CONTRACT = tilewright.Contract(...)`; "
             f"or name a function that has `@tilewright.contract`, as in {path.name}:my_norm."
         )
-    # A file cannot pass its own edits off as the catalogue's.
-    if contract.origin == "catalogue" and not (contract.name in _files() and contract == load_contract(contract.name)):
-        contract = Contract(**dict(contract) | {"origin": "edited"})
-    if contract.origin == "edited" and not contract.files:
-        # Its hash covers the modules beside it, and its address is this file wherever the reference was written.
-        files = dict.fromkeys([path, contract.file, *sorted(readable_sources(path))])
-        return contract.model_copy(update={"files": tuple(files)})
-    return contract
+    return _defined_in(path, contract)
+
+
+def _defined_in(path: Path, contract: Contract) -> Contract:
+    if contract.origin == "catalogue" and contract.name in _files() and contract == load_contract(contract.name):
+        return load_contract(contract.name)
+    if contract.is_vouched_for and not contract.memory_token:
+        return contract
+    # Its hash covers the modules beside it, and its address is this file wherever the reference was written.
+    borrowed = (
+        operator_sources(contract.file) if contract.file.is_relative_to(_OPERATORS.resolve()) else (contract.file,)
+    )
+    files = tuple(dict.fromkeys([path, *borrowed, *contract.files, *sorted(readable_sources(path))]))
+    place = {"files": files, "defined_as": "CONTRACT", "memory_token": ""}
+    return _as_edited(contract).model_copy(update=place).vouched_for()
+
+
+def _as_edited(contract: Contract) -> Contract:
+    """Nobody can pass their own edits off as the catalogue's, or as derived. `model_copy` has checked none of them."""
+    try:
+        return type(contract)(**dict(contract) | {"origin": "edited"})
+    except ValidationError as error:
+        raise UsageError(f"The contract {contract.name} is not valid: {explained(error)}.") from error

@@ -6,6 +6,7 @@ import hashlib
 import os
 import warnings
 from collections.abc import Iterator
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -29,6 +30,17 @@ def readable_sources(kernel_file: Path) -> tuple[Path, ...]:
     # The file that the user named needs no suffix, but a link may not smuggle in another kind of file.
     if kernel.is_file() and not kernel.is_symlink():
         found[kernel] = None
+    return tuple(found)
+
+
+@cache
+def operator_sources(file: Path) -> tuple[Path, ...]:
+    """A catalogue operator's file, and those of the catalogue that its imports lead to."""
+    found = [file]
+    for each in found:
+        named = (name.partition("tilewright.contracts.operators.")[2] for _, name in _imports(each))
+        modules = {path for name in named for path in _modules_along(file.parents[1], name) if path.stem != "__init__"}
+        found += sorted(path for path in modules if path.is_file() and path not in found)
     return tuple(found)
 
 

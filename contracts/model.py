@@ -2,25 +2,38 @@
 
 import inspect
 import math
+import secrets
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from weakref import WeakValueDictionary
 
 from pydantic import BaseModel, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from tilewright.contracts import formula
+from tilewright.contracts import fingerprint, formula
 from tilewright.contracts.case import Attribute, Shape
 from tilewright.contracts.dtypes import FORMATS
 from tilewright.contracts.errors import unknown
 from tilewright.contracts.files import digest
+from tilewright.contracts.imports import operator_sources
 from tilewright.contracts.ranges import Range
 from tilewright.contracts.spellings import Dtype
 
 Function = SkipJsonSchema[Annotated[Callable[..., Any], Field(exclude=True)]]
 OptionalFunction = SkipJsonSchema[Annotated[Callable[..., Any] | None, Field(exclude=True)]]
 Window = dict[str, range]
+
+# What only people read, and what is only compared with. Rewording these must not void what users have stored.
+_UNHASHED: dict[str, Any] = {
+    **dict.fromkeys(
+        ("family", "summary", "aliases", "maths", "valid", "accuracy", "peers", "mistakes", "sources"), True
+    ),
+    **{name: {"__all__": {"meaning"}} for name in ("dims", "attributes", "inputs", "outputs", "values")},
+}
+# By identity, since a changed copy has the fields of its original.
+_VOUCHED_FOR: WeakValueDictionary[int, "Contract"] = WeakValueDictionary()
 
 
 class Part(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
@@ -175,6 +188,10 @@ class Contract(Part):
     """Its name in that file."""
     judging_cost: SkipJsonSchema[float] = Field(1.0, exclude=True)
     """How many times dearer than usual an element is to judge."""
+    derived_from: SkipJsonSchema[str] = Field("", exclude=True)
+    """All that a derived contract depends on and its files may not show."""
+    memory_token: SkipJsonSchema[str] = Field("", exclude=True)
+    """Set where no address gives this contract again. It is drawn at random, so no stored result is ever about it."""
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -255,14 +272,23 @@ class Contract(Part):
 
     @property
     def hash(self) -> str:
-        """Covers the declared fields and the files that hold the reference, the bound and the values.
+        """Covers the declared fields, and the code of the files that hold the reference, the bound and the values."""
+        files = operator_sources(self.file) if self.origin == "catalogue" else self.files or (self.file,)
+        # Users' stored results are keyed by it, so a field that is added later must not count while it has its default.
+        declared = self.model_dump_json(exclude=_UNHASHED, exclude_defaults=True)
+        return digest("\n".join([declared, fingerprint.of_files(files), self.derived_from, self.memory_token]))
 
-        Users' stored results are keyed by it. So a field that is added later is left out while it has its default.
-        """
-        family = sorted(self.file.parent.glob("_[!_]*.py")) if self.origin == "catalogue" else ()
-        files = (*(self.files or (self.file,)), *family)
-        source = "".join(file.read_text(encoding="utf-8-sig", errors="replace") for file in files)
-        return digest(self.model_dump_json() + source)
+    @property
+    def is_vouched_for(self) -> bool:
+        return _VOUCHED_FOR.get(id(self)) is self
+
+    def vouched_for(self) -> Self:
+        """For whoever has just made it, and knows that its origin and its hash are true."""
+        _VOUCHED_FOR[id(self)] = self
+        return self
+
+    def in_memory(self) -> Self:
+        return self.model_copy(update={"memory_token": secrets.token_hex(8)}).vouched_for()
 
     def flops_at(self, shape: Shape) -> int:
         return formula.evaluate(self.flops, shape.fields())

@@ -55,7 +55,7 @@ class Subject:
 
 def assemble(subject: Subject, recipe: Recipe, origin: Literal["derived", "edited"] = "derived") -> Contract:
     try:
-        return _with_workloads(_fields(subject, recipe) | {"origin": origin}, recipe)
+        return _with_workloads(_fields(subject, recipe) | {"origin": origin}, recipe).vouched_for()
     except ValidationError as error:
         raise UsageError(f"{recipe.name}: {explained(error, 1)}.") from error
 
@@ -130,6 +130,7 @@ def _fields(subject: Subject, recipe: Recipe) -> dict[str, Any]:
         "judge": judge,
         "files": subject.files,
         "defined_as": subject.defined_as,
+        "derived_from": _derived_from(subject, recipe),
     }
 
 
@@ -167,6 +168,19 @@ def _operand(declared: Declared, usual: Any = None) -> Operand:
     )
 
 
+def _called(recipe: Recipe) -> list[Contract]:
+    from tilewright.contracts.catalogue import load_contract
+
+    return [*map(load_contract, recipe.calls)]
+
+
+def _derived_from(subject: Subject, recipe: Recipe) -> str:
+    """A constant may come from the environment, so its value counts. A function's code is in the files."""
+    support = sources.support(subject.function, subject.files, with_code=False)
+    called = [each.hash for each in _called(recipe)]
+    return "\n".join([recipe.model_dump_json(exclude_defaults=True), *filter(None, support.values()), *called])
+
+
 def _summary(subject: Subject, recipe: Recipe) -> str:
     if recipe.gradients_of:
         return f"The backward pass of `{subject.name}`."
@@ -180,16 +194,8 @@ def _maths(subject: Subject, recipe: Recipe) -> str:
             f"The outputs are the gradients with respect to {', '.join(recipe.gradients_of)}, as autograd gives them, "
         )
         text += f"where {' and '.join(recipe.upstream)} is the gradient of what `{subject.name}` returns."
-    if recipe.calls:
-        from tilewright.contracts.catalogue import load_contract
-
-        text += "".join(f"\n\n`{name}`: {load_contract(name).maths}" for name in recipe.calls)
-    # With no file to hash, the function's own text or code has to tell one contract from another.
-    code = getattr(inspect.unwrap(subject.function), "__code__", None)
-    unfiled = sources.source_of(subject.function) or (
-        code and f"# {code.co_code.hex()} {code.co_names} {code.co_consts}\n"
-    )
-    support = sources.supporting_source(subject.function, subject.files) + ("" if subject.files else unfiled or "")
+    text += "".join(f"\n\n`{each.name}`: {each.maths}" for each in _called(recipe))
+    support = "\n".join(sources.support(subject.function, subject.files).values())
     return text + f" It relies on:\n\n```python\n{support}```" * bool(support)
 
 

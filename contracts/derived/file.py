@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from tilewright.contracts import fingerprint
 from tilewright.contracts.derived import sources
 from tilewright.contracts.derived.assembly import Subject, assemble
 from tilewright.contracts.derived.recipe import Recipe
@@ -18,7 +19,7 @@ from tilewright.contracts.imports import readable_sources
 from tilewright.contracts.model import Contract
 
 FORMAT = 1
-_SEAL = re.compile(r'^    seal="(\w*)-\w*",\n', re.MULTILINE)
+_SEAL = re.compile(r"""\bseal=["'](\w*)-\w*["']""")
 _WIDTH = 120
 _HEAD = '''"""The contract of {name}. Its error bound is derived from the function on every use.
 
@@ -82,7 +83,7 @@ def check_place(out: Path, relied_on: Iterable[Path], force: bool) -> None:
 
 def is_untouched(path: Path) -> bool:
     text = path.read_text(encoding="utf-8-sig", errors="replace")
-    return (found := _SEAL.search(text)) is not None and found[1] == _digest(_SEAL.sub("", text))
+    return (found := _SEAL.search(text)) is not None and found[1] == _own_digest(text)
 
 
 def render(subject: Subject, recipe: Recipe, function: str, judge: str | None) -> str:
@@ -104,8 +105,8 @@ def sealed_text(head: str, fields: dict[str, Any], subject: Subject, recipe: Rec
             opening, closing = "{}" if isinstance(value, dict) else "[]"
             line = "\n".join([f"    {name}={opening}", *_wrapped(items), f"    {closing},"])
         lines.append(line)
-    body = head + "\n".join(lines) + "\n"
-    return body + f'    seal="{_digest(body + ")" + chr(10))}-{_digest_of(subject)}",\n)\n'
+    text = head + "\n".join(lines) + '\n    seal="-",\n)\n'
+    return _SEAL.sub(f'seal="{_own_digest(text)}-{_digest_of(subject)}"', text)
 
 
 def _wrapped(items: list[str]) -> list[str]:
@@ -131,9 +132,11 @@ def seen_from(folder: Path, path: Path) -> Path:
     return relative if climbs <= min(2, len(folder.parts) - 2) or not climbs else path
 
 
-def _digest(text: str) -> str:
-    return digest(text, 12)
+def _own_digest(text: str) -> str:
+    """A formatter is no edit. A comment is one, since writing the file again would lose it."""
+    unsealed = _SEAL.sub("seal=0", text)
+    return digest(fingerprint.of_source(unsealed.encode()) + "".join(filter(str.isalpha, unsealed)), 12)
 
 
 def _digest_of(subject: Subject) -> str:
-    return _digest("".join(each.read_text(encoding="utf-8-sig", errors="replace") for each in subject.files[1:]))
+    return digest(fingerprint.of_files(subject.files[1:]), 12)

@@ -81,8 +81,8 @@ def source_of(function: Any) -> str:
         return ""
 
 
-def supporting_source(function: Callable[..., Any], files: tuple[Path, ...]) -> str:
-    """The constants and functions of the user's that it names, directly or not."""
+def support(function: Callable[..., Any], files: tuple[Path, ...], with_code: bool = True) -> dict[str, str]:
+    """The text of each constant and function of the user's that it names, directly or not."""
     found: dict[str, str] = {}
     pending = [inspect.unwrap(function)]
     while pending:
@@ -90,11 +90,11 @@ def supporting_source(function: Callable[..., Any], files: tuple[Path, ...]) -> 
             if name not in found and isinstance(value, bool | int | float | str | tuple):
                 found[name] = f"{name} = {value!r}\n"
             elif name not in found and inspect.isfunction(value) and Path(value.__code__.co_filename) in files:
-                found[name] = source_of(value)
+                found[name] = source_of(value) if with_code else ""
                 pending.append(value)
             elif name not in found and hasattr(value, "named_modules"):
-                found[name] = _module_text(name, value, files)
-    return "\n".join(found.values())
+                found[name] = _module_text(name, value, files if with_code else ())
+    return found
 
 
 def _module_text(name: str, module: Any, files: tuple[Path, ...]) -> str:

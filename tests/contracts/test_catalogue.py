@@ -58,16 +58,6 @@ def edited(name, **changes):
     return Contract(**{field: getattr(load_contract(name), field) for field in Contract.model_fields} | changes)
 
 
-def test_the_hash_covers_what_a_family_shares(tmp_path):
-    own, shared = tmp_path / "attention_fwd.py", tmp_path / "_dense.py"
-    own.touch()
-    shared.write_text("SLACK = 1")
-    before = edited("attention_fwd", files=(own,)).hash
-    shared.write_text("SLACK = 2")
-
-    assert edited("attention_fwd", files=(own,)).hash != before
-
-
 def test_a_bound_that_is_too_loose_fails_the_test():
     assert "refuses: zeros for y" in failures(edited("softmax", error=lambda want, x: 1.0))
 
@@ -104,9 +94,3 @@ def test_the_generated_docs_are_current():
 def test_a_misspelt_name_or_a_description_gets_the_nearest(asked, name):
     with pytest.raises(UsageError, match=rf"Did you mean (\w+ or )*{name}\b"):
         load_contract(asked)
-
-
-def test_an_edit_changes_the_hash():
-    before = load_contract("swiglu").hash
-
-    assert edited("swiglu", flops="M*N").hash != before

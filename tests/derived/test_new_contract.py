@@ -85,6 +85,9 @@ def test_the_file_follows_its_function_and_shows_an_edit(made, tmp_path):
 
     shutil.copytree(tmp_path, moved := tmp_path.with_name("moved"))
     assert load_contract(moved / "c.py").hash == first.hash
+    (moved / "gain.py").write_text("GAIN = 3  # A comment.\n")
+    (moved / "c.py").write_text(file.read_text().replace('"', "'").replace("\n    ", "\n  "))
+    assert (load_contract(moved / "c.py").origin, load_contract(moved / "c.py").hash) == ("derived", first.hash)
     (moved / "gain.py").write_text("GAIN = 4\n")
     changed = load_contract(moved / "c.py")
     assert changed.hash != first.hash

@@ -91,7 +91,7 @@ def like(reference: Reference, subject: Subject, recipe: Recipe, origin: Literal
             "judging_cost": _JUDGING_COST,
             "kernel": reference,
         }
-    )
+    ).vouched_for()
     return reference.contract
 
 
