@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 
 class UsageError(ValueError):
@@ -21,6 +21,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     nearest = get_close_matches(name, names, n=3)
     hint = f"Did you mean {' or '.join(nearest)}?" if nearest else f"Choose one of: {', '.join(names) or '(none)'}."
     return UsageError(f"There is no {kind} {name!r}. {hint}")
+
+
+def keys_of(model: type[BaseModel]) -> str:
+    """As a file spells them."""
+    return ", ".join(field.alias or name for name, field in model.model_fields.items())
 
 
 def check_format(what: object, found: object, known: int = 1) -> None:

@@ -1,18 +1,17 @@
 """The card format."""
 
 import re
-from collections.abc import Collection
 from datetime import date
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from packaging.specifiers import SpecifierSet
-from pydantic import BaseModel, Field, StringConstraints, field_validator, model_validator
+from pydantic import BaseModel, Field, StringConstraints, ValidationError, field_validator, model_validator
 
 from tilewright.contracts.documents import MIB, parse_yaml, read_text
-from tilewright.contracts.errors import UsageError, check_format, explained, unknown
-from tilewright.contracts.targets import TARGETS
+from tilewright.contracts.errors import UsageError, check_format, explained, keys_of, unknown
+from tilewright.contracts.targets import TARGETS, load_target
 from tilewright.knowledge.examples import Example, read_examples
 from tilewright.knowledge.matching import mentions, quotes
 from tilewright.verifier.findings import CODES
@@ -73,22 +72,20 @@ class FrontMatter(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
         SpecifierSet(versions)
         return versions
 
-    @field_validator("backends")
-    @classmethod
-    def _known_backends(cls, backends: tuple[str, ...]) -> tuple[str, ...]:
-        return _among(backends, BACKENDS, "backend")
-
     @field_validator("findings")
     @classmethod
     def _known_codes(cls, codes: tuple[str, ...]) -> tuple[str, ...]:
-        return _among(codes, CODES, "finding code")
+        for code in codes:
+            if code not in CODES:
+                raise unknown("finding code", code, CODES)
+        return codes
 
 
-def _among(names: tuple[str, ...], known: Collection[str], kind: str) -> tuple[str, ...]:
-    for name in names:
-        if name not in known:
-            raise unknown(kind, name, known)
-    return names
+# By the model that met a key which it does not have.
+_KEYS = {
+    "FrontMatter": f"The front matter's keys are {keys_of(FrontMatter)}. A source's are {keys_of(Source)}.",
+    "Example": "A code block's options are target, error, finding and emits.",
+}
 
 
 class Card(FrontMatter, frozen=True):
@@ -114,6 +111,17 @@ class Card(FrontMatter, frozen=True):
 
     def __hash__(self) -> int:
         return hash((self.id, self.text))
+
+    def check_targets(self) -> None:
+        """Not part of reading it, since a stored card may be about a plug-in that this environment lacks."""
+        try:
+            for backend in self.backends:
+                if backend not in BACKENDS:
+                    raise unknown("backend", backend, BACKENDS)
+            for example in self.examples:
+                load_target(example.target)
+        except UsageError as error:
+            raise UsageError(f"Card {self.id}: {error} If a plug-in brings it, install that.") from None
 
     def holds_for(self, version: str) -> bool:
         release = version.partition("+")[0]
@@ -154,12 +162,20 @@ def parse_card(id: str, text: str) -> Card:
     except UsageError:
         raise
     except ValueError as error:
-        raise UsageError(f"Card {id} is malformed: {explained(error)}. See docs/knowledge.md.") from None
+        raise UsageError(f"Card {id} is malformed: {explained(error)}. {_advice(error)}") from None
+
+
+def _advice(error: ValueError) -> str:
+    if isinstance(error, ValidationError) and any(each["type"] == "extra_forbidden" for each in error.errors()):
+        return _KEYS[error.title]
+    return "`tilewright knowledge show alloc-var` prints a card to start from."
 
 
 def read_card(path: Path) -> Card:
     """A card's id is its file's name without `.md`."""
-    return parse_card(path.stem, read_text(path, "card", "A card is a Markdown file.", MIB))
+    card = parse_card(path.stem, read_text(path, "card", "A card is a Markdown file.", MIB))
+    card.check_targets()
+    return card
 
 
 def load_cards(folder: Path = CARDS) -> list[Card]:

@@ -56,7 +56,8 @@ class _CannotRun(Exception):
 def check(cards: Sequence[Card] | None = None, progress: Callable[[str], None] | None = None) -> CheckReport:
     """Runs the examples of the given cards, or of all, against the installed TileLang."""
     cards, installed = all_cards() if cards is None else cards, tilelang_version()
-    runnable = [card for card in cards if card.examples]
+    strangers = [problem for card in cards if (problem := _unknown_target(card))]
+    runnable = [card for card in cards if card.examples and card.id not in {each.id for each in strangers}]
     failures, skipped = [], []
     pool = ThreadPoolExecutor(sandbox.workers())
     try:
@@ -74,13 +75,13 @@ def check(cards: Sequence[Card] | None = None, progress: Callable[[str], None] |
         pool.shutdown(cancel_futures=True)
     advice = {card.id: "Its examples still hold: read it again, and widen the range." for card in runnable}
     advice |= {each.id: "Its examples no longer do what it says: rewrite it." for each in failures}
-    advice |= {each.id: "Its examples could not be run here." for each in skipped}
+    advice |= {each.id: "Its examples could not be run here." for each in (*skipped, *strangers)}
     unchecked = "It has no example: check it against its sources."
     return CheckReport(
         cards=len(cards),
         executed=len(runnable) - len(failures) - len(skipped),
-        failed=len(failures),
-        failures=failures,
+        failed=len(strangers) + len(failures),
+        failures=[*strangers, *failures],
         skipped=skipped,
         outdated=[
             Problem(id=card.id, reason=f"It is for TileLang {card.tilelang}. {advice.get(card.id, unchecked)}")
@@ -89,6 +90,14 @@ def check(cards: Sequence[Card] | None = None, progress: Callable[[str], None] |
         ],
         tilelang=installed,
     )
+
+
+def _unknown_target(card: Card) -> Problem | None:
+    try:
+        card.check_targets()
+    except UsageError as reason:
+        return Problem(id=card.id, reason=str(reason)[:_REASON_CHARACTERS])
+    return None
 
 
 def _contract(name: str) -> Contract:

@@ -7,9 +7,8 @@ from itertools import groupby
 from typing import Self
 
 from markdown_it import MarkdownIt
-from pydantic import BaseModel, field_validator, model_validator
+from pydantic import BaseModel, model_validator
 
-from tilewright.contracts.targets import load_target
 from tilewright.verifier.findings import CODES
 
 _MARKDOWN = MarkdownIt()
@@ -31,11 +30,6 @@ class Example(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=T
     @property
     def wrong(self) -> bool:
         return any((self.error, self.finding, self.emits))
-
-    @field_validator("target")
-    @classmethod
-    def _known_target(cls, target: str) -> str:
-        return load_target(target).name
 
     @model_validator(mode="after")
     def _says_how_it_fails(self) -> Self:

@@ -59,7 +59,8 @@ def add(paths: Sequence[Path]) -> list[Added]:
         raise UsageError(f"At most {MOST_FILES:,} files can be added at once. Name a smaller folder.")
     documents = {file: Document(origin=str(file), text=_read(file)) for file in files}
     for file, document in documents.items():
-        cards_in(str(file), document.text)
+        for card in cards_in(str(file), document.text):
+            card.check_targets()
     folder().mkdir(parents=True, exist_ok=True)
     with FileLock(folder() / ".lock"):
         kept = dict(_readable())

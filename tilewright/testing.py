@@ -1,5 +1,6 @@
-"""Kernels as tests of your own, with pytest or any runner that knows `AssertionError`. docs/evals.md has examples."""
+"""Kernels as tests of your own, with pytest or any runner that knows `AssertionError`."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,12 @@ from tilewright.contracts.model import Contract
 from tilewright.evals.suites.cases import Case, Kernel, Settings
 from tilewright.evals.suites.loading import load_suite
 from tilewright.evals.suites.report import load_baseline
-from tilewright.evals.suites.running import run_case
+from tilewright.evals.suites.running import check_baseline, run_case
 from tilewright.verifier.devices import target_or_default
 from tilewright.verifier.entry import split_address
 from tilewright.verifier.verdict import Evidence
 
-__all__ = ["assert_accepted", "assert_passes", "cases"]
+__all__ = ["Case", "assert_accepted", "assert_passes", "cases"]
 
 
 def cases(suite: str | Path, *targets: str) -> list[Case]:
@@ -27,8 +28,15 @@ def cases(suite: str | Path, *targets: str) -> list[Case]:
 def assert_passes(case: Case, *, baseline: str | Path | None = None) -> None:
     """Fails unless the case passes and, given a baseline, has not regressed. Unchanged work comes from the cache."""
     __tracebackhide__ = True
-    earlier = {each.key: each for each in load_baseline(Path(baseline)).results} if baseline else {}
-    result, found = run_case(case, Settings(), earlier.get(case.key))
+    saved = load_baseline(Path(baseline).expanduser()) if baseline else None
+    earlier = next((each for each in saved.results if each.key == case.key), None) if saved else None
+    if saved and not earlier:
+        # A question, or a case whose suite names its target, cannot have been given the wrong one.
+        if case.key[1] and not case.pinned:
+            check_baseline(saved, [case])
+        advice = "Add it with `tilewright eval --save`."
+        warnings.warn(f"{case} is not in the baseline {baseline}, and is compared with nothing. {advice}", stacklevel=2)
+    result, found = run_case(case, Settings(), earlier)
     if result.outcome != "passed":
         raise AssertionError("\n".join([f"{case}: {result.detail}", *result.particulars(said=result.detail)]))
     if worse := [str(each.about(result)) for each in found if each.worse]:

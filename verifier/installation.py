@@ -4,15 +4,18 @@ import hashlib
 import os
 import shutil
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import tilewright
-from tilewright.verifier.sandbox.environment import NVCC_SETTINGS
+from tilewright.verifier.sandbox.environment import NVCC_SETTINGS, TOOLKIT_HOMES
 from tilewright.verifier.versions import tilelang_version
 
 _COMPILERS = ("nvcc", "hipcc", "bisheng", "g++", "c++", "clang++")
-_SETTINGS = ("CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ASCEND_HOME_PATH", "CXX", *NVCC_SETTINGS)
+_SETTINGS = (*TOOLKIT_HOMES, "CXX", *NVCC_SETTINGS)
+# Where TileLang finds a toolkit that is not on PATH.
+_USUAL_HOMES = ("/usr/local/cuda", "/opt/rocm")
 
 
 @cache
@@ -30,10 +33,20 @@ def verifier_version() -> str:
     return f"TileLang {tilelang_version()} and verifier {own_code('contracts', 'verifier')[:12]}"
 
 
+def _release(info: Path) -> str:
+    """A package that came from git or from a folder changes under one version. Its RECORD has each file's hash."""
+    with suppress(OSError):
+        if (info / "direct_url.json").is_file():
+            return info.name + hashlib.sha256((info / "RECORD").read_bytes()).hexdigest()
+    return info.name
+
+
 @cache
 def installation() -> str:
     """A hash of every installed package's version, the compilers, and the verifier itself."""
-    packages = sorted({info.name for entry in sys.path if entry for info in Path(entry).glob("*.dist-info")})
-    compilers = [Path(found).resolve() for found in map(shutil.which, _COMPILERS) if found]
+    packages = sorted({_release(info) for entry in sys.path if entry for info in Path(entry).glob("*.dist-info")})
+    homes = [*filter(None, map(os.environ.get, TOOLKIT_HOMES)), *_USUAL_HOMES]
+    names = [*_COMPILERS, os.environ.get("CXX", ""), *(f"{home}/bin/{name}" for home in homes for name in _COMPILERS)]
+    compilers = [Path(found).resolve() for found in map(shutil.which, names) if found]
     toolchain = [(str(each), each.stat().st_size) for each in compilers], list(map(os.environ.get, _SETTINGS))
     return hashlib.sha256(repr([sys.version, packages, toolchain, verifier_version()]).encode()).hexdigest()

@@ -22,6 +22,7 @@ from tilewright.evals.suites.terms import terms_of
 from tilewright.kernels.tune import device_for
 from tilewright.verifier import workers
 from tilewright.verifier.bundle import evidence
+from tilewright.verifier.entry import split_address
 from tilewright.verifier.findings import Fault
 from tilewright.verifier.subject import Subject
 from tilewright.verifier.verdict import Evidence, Verdict, WorkloadProfile
@@ -44,6 +45,8 @@ class Settings:
 class Case:
     kind: ClassVar[Kind]
     name: str
+    # The suite names its target, so it runs there whichever targets are asked for.
+    pinned: bool = field(default=False, kw_only=True)
 
     @property
     def key(self) -> tuple[str, str | None]:
@@ -56,6 +59,7 @@ class Case:
         raise NotImplementedError
 
     def result(self, outcome: Outcome, detail: str, **fields: Any) -> Result:
+        fields["pinned"] = self.pinned or None
         return Result(name=self.name, kind=self.kind, target=self.key[1], outcome=outcome, detail=detail, **fields)
 
 
@@ -86,8 +90,10 @@ class _OnATarget(Case):
         return self.name, self.target.name
 
     def cache_key(self, settings: Settings, *parts: Any) -> str:
-        subject = self.contract.hash, self.target.model_dump(), self.workloads, self.require
-        return cache.key_of(self.kind, subject, device_for(self.target), settings.effort, *parts)
+        subject = self.contract.hash, self.target.model_dump(), cache.plug_in(self.target), self.workloads, self.require
+        # The contract's hash leaves them out, and a result holds their times.
+        peers = [each.model_dump() for each in self.contract.peers]
+        return cache.key_of(self.kind, subject, peers, device_for(self.target), settings.effort, *parts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,11 +109,14 @@ class Kernel(_OnATarget):
     def run(self, settings: Settings) -> Result:
         file = self._subject.file()
         imported = evidence.find(file.hash, self.contract.hash, self.target.name)
-        key = self.cache_key(settings, file.hash, self.options, [each.model_dump_json() for each in imported])
+        # The hash leaves out a shipped file's header, which moves the lines that findings name.
+        key = self.cache_key(
+            settings, file.hash, file.source, self.options, [each.model_dump_json() for each in imported]
+        )
         stored = None if settings.fresh else cache.fetch(key)
-        judged, about = (stored, file.hash) if stored else self._judged(settings)
-        # The file is read again to be verified, and may have been edited in between.
-        if not stored and judged.status != "inconclusive" and about == file.hash:
+        judged, about = (stored, None) if stored else self._judged(settings)
+        # The kernel is read again to be verified, as is the contract on a worker. Either may have been edited since.
+        if judged.status != "inconclusive" and about == (file.hash, self.contract.hash):
             cache.keep(key, judged)
         return self._result_of(judged, cached=stored is not None)
 
@@ -139,7 +148,7 @@ class Kernel(_OnATarget):
         flags = subject.flags() or None
         return self.result(outcome, detail, judged=[judged], cached=cached, flags=flags, terms=terms, **where)
 
-    def _judged(self, settings: Settings) -> tuple[Judged, str]:
+    def _judged(self, settings: Settings) -> tuple[Judged, tuple[str, str]]:
         how: dict[str, Any] = {"effort": settings.effort, "require": self.require, "progress": settings.progress}
         options = self.options | {"workloads": self.workloads}
         return workers.call(_judge, self.path.resolve(), self.function, self.contract, self.target, options, **how)
@@ -164,20 +173,21 @@ def _subject_of(
 
 def _judge(
     path: Path, function: str | None, contract: Contract, target: Target, options: dict[str, Any], **how: Any
-) -> tuple[Judged, str]:
-    """With the hash of the source that was verified."""
+) -> tuple[Judged, tuple[str, str]]:
+    """With the hashes of the kernel and the contract that were verified."""
     from tilewright.verifier.generated import generated_source
 
     subject = _subject_of(path, function, contract, target, options)
     verdict = subject.verify(contract, **how)
+    about = verdict.kernel_hash, verdict.contract.hash
     if verdict.status == "accepted":
         first = next((each.shape for each in verdict.profile.workloads), None) if verdict.profile else None
         with suppress(Fault):
             source = generated_source(
                 subject.file(), contract, target, first, parse_narrowing(subject.domain, contract)
             )
-            return _from_verdict(verdict, generated=source[1]), verdict.kernel_hash
-    return _from_verdict(verdict), verdict.kernel_hash
+            return _from_verdict(verdict, generated=source[1]), about
+    return _from_verdict(verdict), about
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,6 +195,7 @@ class Task(_OnATarget):
     """The agent has to get a kernel accepted, with the library's own withheld."""
 
     kind = "task"
+    # A file, or FILE.py:function.
     start: Path | None = None
     allow_narrowing: dict[str, Any] | None = None
 
@@ -202,9 +213,11 @@ class Task(_OnATarget):
 
     def _sample(self, number: int, settings: Settings) -> tuple[Judged, bool]:
         from tilewright.agent.forge import forge, resume
+        from tilewright.agent.start import read_start
 
-        start = self.start and self.start.read_bytes()
-        key = self.cache_key(settings, self.name, number, settings.agent, cache.prompts(), start, self.allow_narrowing)
+        start = self.start and read_start(*split_address(self.start), None)
+        given = cache.author(settings.agent), cache.prompts(), start and (start.text, start.function)
+        key = self.cache_key(settings, self.name, number, *given, self.allow_narrowing)
         stored = None if settings.fresh else cache.fetch(key)
         if stored and not stored.unfinished:
             return stored, True

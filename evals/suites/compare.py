@@ -118,6 +118,11 @@ def _workloads(new: Judged, old: Judged) -> Iterator[Found]:
             decide = not timed or _says_nothing(now, before)
             yield from _resources(now, before, decide)
             yield from _estimates(now, before, decide, same_release=new.estimated_by == old.estimated_by)
+        elif old.status == "accepted":
+            yield Found(f"the workload {now.workload} is not in the baseline")
+    measured = {each.shape for each in new.measures}
+    if new.status == "accepted" and (gone := [each.workload for each in old.measures if each.shape not in measured]):
+        yield Found(f"its speed is no longer checked at {' or '.join(gone)}, which the baseline has", worse=True)
 
 
 def _ratio_and_noise(now: Measure, before: Measure) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """Reads SUITE: the name of one of ours, a YAML file, a folder of `<contract>.py` kernels, or a project file."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +12,7 @@ from pydantic import BaseModel, Field
 from tilewright.contracts.catalogue import load_contract, names
 from tilewright.contracts.documents import read_yaml
 from tilewright.contracts.domain import parse_workloads
-from tilewright.contracts.errors import UsageError, unknown
+from tilewright.contracts.errors import UsageError, keys_of, unknown
 from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target, load_target
 from tilewright.evals.project.file import Cell, Project
@@ -26,6 +27,9 @@ from tilewright.verifier.verdict import Evidence
 _CORPUS = Path(__file__).parents[1] / "corpus"
 _OPTIONS = {"bind", "domain", "views", "empty"}
 _EXPECTED = re.compile(r"# expect: contract=(\w+) target=(\S+) code=(\S+)")
+# Before a name, it asks for the built-in suite whatever the working folder holds.
+OURS = "builtin:"
+_log = logging.getLogger(__name__)
 
 
 class _Entry(BaseModel, extra="forbid"):
@@ -62,12 +66,22 @@ class _File(BaseModel, extra="forbid"):
     questions: list[_QuestionEntry] = []
 
 
+_ADVICE = (
+    f"A suite has lists of `kernels` ({keys_of(_KernelEntry)}), `tasks` ({keys_of(_TaskEntry)}) "
+    f"and `questions` ({keys_of(_QuestionEntry)})."
+)
+
+
 def load_suite(suite: str | Path, targets: Sequence[str | Target] = ()) -> list[Case]:
     """`targets` serve the cases that name none. By default that is this machine's GPU, or cuda:sm_90a."""
     chips = list(dict.fromkeys(map(load_target, targets or [default_target()])))
     path = Path(suite).expanduser().resolve()
-    if isinstance(suite, str) and suite in BUILT_IN:
-        cases = list(BUILT_IN[suite](chips))
+    name = suite.removeprefix(OURS) if isinstance(suite, str) else None
+    # The user's own comes first, so that no suite which a later release adds can take its place.
+    if name in BUILT_IN and not (path.is_file() or any(_folder(path, chips))):
+        if path.exists():
+            _log.info("The folder %s holds no kernel named <contract>.py, so this is the built-in suite.", suite)
+        cases = list(BUILT_IN[name](chips))
     elif path.suffix == ".toml" and path.is_file():
         cases = list(map(case_of, Project(path).cells(targets=targets)))
     elif path.exists():
@@ -105,10 +119,11 @@ def _verifier(targets: list[Target]) -> Iterator[Case]:
         expected = _EXPECTED.search(wrong.read_text("utf-8"))
         assert expected, wrong
         subject = load_contract(expected[1]), load_target(expected[2])
-        yield Kernel(f"{wrong.parent.name}/wrong", *subject, path=wrong, expect=expected[3])
-        yield Kernel(f"{wrong.parent.name}/fixed", *subject, path=wrong.with_name("fixed.py"))
+        yield Kernel(f"{wrong.parent.name}/wrong", *subject, path=wrong, expect=expected[3], pinned=True)
+        yield Kernel(f"{wrong.parent.name}/fixed", *subject, path=wrong.with_name("fixed.py"), pinned=True)
     for path in sorted(_CORPUS.glob("right/*/*.py")):
-        yield Kernel(f"{path.parent.name}/{path.stem}", load_contract(path.parent.name), load_target("H100"), path=path)
+        subject = load_contract(path.parent.name), load_target("H100")
+        yield Kernel(f"{path.parent.name}/{path.stem}", *subject, path=path, pinned=True)
 
 
 def _retrieval(targets: list[Target]) -> Iterator[Case]:
@@ -137,7 +152,7 @@ def _folder(folder: Path, targets: list[Target]) -> Iterator[Case]:
 
 
 def _file(path: Path, targets: list[Target]) -> Iterator[Case]:
-    suite = read_yaml(_File, path, "suite", "See docs/evals.md.")
+    suite = read_yaml(_File, path, "suite", _ADVICE)
 
     def existing(name: str) -> Path:
         if not (file := (path.parent / name).resolve()).is_file():
@@ -155,12 +170,16 @@ def _file(path: Path, targets: list[Target]) -> Iterator[Case]:
         file, function = split_address(kernel.file)
         how: dict[str, Any] = {
             "function": function,
+            "pinned": bool(kernel.target),
             "options": kernel.model_dump(include=_OPTIONS, exclude_defaults=True),
         }
         for subject in subjects(kernel):
             yield Kernel(kernel.name or kernel.file, *subject, path=existing(str(file)), expect=kernel.expect, **how)
     for task in suite.tasks:
-        start = existing(task.start) if task.start else None
+        how = {"allow_narrowing": task.allow_narrowing, "pinned": bool(task.target)}
+        if task.start:
+            file, function = split_address(task.start)
+            how["start"] = Path(f"{existing(str(file))}:{function}") if function else existing(task.start)
         for subject in subjects(task):
-            yield Task(task.name or subject[0].name, *subject, start=start, allow_narrowing=task.allow_narrowing)
+            yield Task(task.name or subject[0].name, *subject, **how)
     yield from (Question(each.text, each.text, each.answers) for each in suite.questions)

@@ -50,8 +50,9 @@ def _measures(report: Report) -> list[tuple[Result, str | None, Measure]]:
 
 
 def _outcomes(report: Report) -> Plot:
-    counts = Counter(each.outcome for each in report.results)
-    return Plot("Outcomes", [Bar(outcome, count, str(count), outcome) for outcome, count in counts.most_common()])
+    counts = Counter(map(report.standing, report.results))
+    bars = [Bar(word, count, str(count), word.replace("regressed", "failed")) for word, count in counts.most_common()]
+    return Plot("Outcomes", bars)
 
 
 def _times(report: Report, baseline: Report | None) -> Plot:

@@ -89,6 +89,8 @@ class Result(BaseModel, frozen=True):
     name: str
     kind: Kind
     target: str | None = None
+    # The suite names this target itself, so no `--target` leaves the case out.
+    pinned: bool | None = None
     outcome: Outcome
     detail: str
     kernel: str | None = None
@@ -148,6 +150,24 @@ class Report(BaseModel, frozen=True):
     @property
     def exit_code(self) -> int:
         return 1 if self.regressions else 3 if any(each.outcome == "unknown" for each in self.results) else 0
+
+    def standing(self, result: Result) -> str:
+        """Its outcome as people are shown it. A kernel that is right and has become slower did not just pass."""
+        regressed = result.outcome == "passed" and any(each.key == result.key for each in self.regressions)
+        return "regressed" if regressed else result.outcome
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """The metrics as people are shown them, with each regression in one of the counts."""
+        regressed = sum(self.standing(each) == "regressed" for each in self.results)
+        gone = len({each.key for each in self.regressions} - {each.key for each in self.results})
+        figures: dict[str, float] = {}
+        for name, value in self.metrics.items():
+            figures[name] = value
+            if name == "passed":
+                figures[name] -= regressed
+                figures |= {word: count for word, count in (("regressed", regressed), ("gone", gone)) if count}
+        return figures
 
     def as_baseline(self) -> str:
         """Without what differs from run to run, so that in a repository it changes only when a result has."""

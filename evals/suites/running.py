@@ -16,7 +16,7 @@ from tilewright.contracts.targets import Target, load_target
 from tilewright.evals.suites.cache import prompts
 from tilewright.evals.suites.cases import Case, Settings
 from tilewright.evals.suites.compare import Found, compare
-from tilewright.evals.suites.loading import load_suite
+from tilewright.evals.suites.loading import OURS, load_suite
 from tilewright.evals.suites.metrics import metrics
 from tilewright.evals.suites.report import Difference, Report, Result
 from tilewright.verifier import workers
@@ -62,7 +62,7 @@ def evaluate(
         found += [(result, each) for each in differences]
     present = {case.key for case in cases}
     for gone in (each for each in earlier.values() if each.key not in present):
-        if _in_scope(gone, results, only) or is_whole_project(suite, targets, only):
+        if not _left_out(gone, results, suite, targets, only):
             found.append((gone, Found("is in the baseline, and no longer in the suite", gone.outcome == "passed")))
 
     setting = _setting(cases, results, settings)
@@ -74,7 +74,7 @@ def evaluate(
         if baseline and baseline.setting.get(name) != setting.get(name)
     ]
     return Report(
-        suite=Path(suite).resolve().name,
+        suite=Path(str(suite).removeprefix(OURS)).resolve().name,
         setting=setting,
         metrics=metrics(results),
         regressions=[each.about(result) for result, each in found if each.worse],
@@ -89,19 +89,29 @@ def _most_at_once(cases: list[Case]) -> int:
     return 1 if any(each.torch_device == "cpu" for each in targets) else len(targets)
 
 
-def on_top_of(earlier: Report | None, report: Report, only: Sequence[str]) -> Report:
+def on_top_of(
+    earlier: Report | None, report: Report, suite: str | Path, targets: Sequence[str], only: Sequence[str]
+) -> Report:
     """For saving: with an earlier baseline's results for the cases that `--only` or `--target` left out."""
-    kept = [each for each in earlier.results if not _in_scope(each, report.results, only)] if earlier else []
+    present = {each.key for each in report.results}
+    absent = [each for each in earlier.results if each.key not in present] if earlier else []
+    kept = [each for each in absent if _left_out(each, report.results, suite, targets, only)]
     return report.model_copy(update={"results": [*kept, *report.results], "metrics": metrics([*kept, *report.results])})
 
 
-def is_whole_project(suite: str | Path, targets: Sequence[object], only: Sequence[str]) -> bool:
-    """A project names its own targets, so one that is missing was dropped, and not just left out this time."""
-    return Path(suite).suffix == ".toml" and not targets and not only
-
-
-def _in_scope(old: Result, results: Sequence[Result], only: Sequence[str]) -> bool:
-    return _chosen(old.name, only) and any(old.target == each.target for each in results)
+def _left_out(
+    old: Result, results: Sequence[Result], suite: str | Path, targets: Sequence[str | Target], only: Sequence[str]
+) -> bool:
+    """Whether the command explains why a case of the baseline did not run. If it does not, the case is gone."""
+    if not _chosen(old.name, only):
+        return True
+    if old.pinned or old.target is None:
+        return False
+    asked = {load_target(each).name for each in targets}
+    # With no target given, a project runs on all of its own, and any other suite on the default one.
+    if not asked and Path(suite).suffix != ".toml":
+        asked = {each.target for each in results if each.target and not each.pinned}
+    return bool(asked) and old.target not in asked
 
 
 def run_case(case: Case, settings: Settings, old: Result | None) -> tuple[Result, list[Found]]:
@@ -149,11 +159,20 @@ def _check(cases: list[Case], settings: Settings, baseline: Report | None) -> No
     if not has_tasks and (settings.agent or settings.samples > 1):
         raise UsageError("The suite holds no task for the agent. Leave out --model and the agent's other options.")
     read_options(effort=settings.effort, **settings.agent)
-    targets = {each.target for each in baseline.results} if baseline else None
+    if baseline:
+        check_baseline(baseline, cases)
+
+
+def check_baseline(baseline: Report, cases: Sequence[Case]) -> None:
+    """One that shares no target with the cases could show no regression."""
+    targets = {each.target for each in baseline.results}
     if targets and targets.isdisjoint(case.key[1] for case in cases):
+        theirs, ours = (
+            ", ".join(sorted({each or "questions" for each in side}))
+            for side in (targets, [case.key[1] for case in cases])
+        )
         raise UsageError(
-            f"The baseline is for {', '.join(sorted(map(str, targets)))}, and no case here is. "
-            "Give the suite and the --target that it was saved with."
+            f"The baseline is for {theirs}, and not for {ours}. Give the suite and the target that it was saved with."
         )
 
 

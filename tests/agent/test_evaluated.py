@@ -53,6 +53,18 @@ def test_a_task_that_the_server_broke_off_is_not_scored_and_goes_on_later(evalua
 
 
 @pytest.mark.sweep
+def test_a_task_starts_from_a_function_and_runs_again_when_a_module_of_that_changes(evaluate, server, swiglu, tmp_path):
+    (tmp_path / "ops.py").write_text("from parts import gate\ndef act(x):\n    return gate(x)\n")
+    task = {"contract": "swiglu", "from": "ops.py:act", "allow_narrowing": swiglu.domain}
+    (tmp_path / "suite.yaml").write_text(json.dumps({"tasks": [task]}))
+    for version in ("first", "second"):
+        (tmp_path / "parts.py").write_text(f"def gate(x):\n    return x.{version}\n")
+        server.replies = [swiglu.right]
+        assert evaluate("--optimise", 0)[1]["results"][0]["outcome"] == "passed"
+        assert f"x.{version}" in server.requests[-1]
+
+
+@pytest.mark.sweep
 def test_tasks_are_asked_side_by_side_and_verified_by_workers(evaluate, server, swiglu, tmp_path, monkeypatch):
     monkeypatch.setattr(job, "verify", verify)
     tasks = [{"name": name, "contract": "swiglu", "allow_narrowing": swiglu.domain} for name in "ab"]

@@ -14,7 +14,7 @@ from tilewright.evals.suites.running import run_case
 from tilewright.verifier.verdict import Timing
 
 
-def kernel(time=None, spread=0.01, device="a card", narrowed=None, status="accepted", release="1", **measure):
+def kernel(time=None, spread=0.01, device="a card", narrowed=None, status="accepted", release="1", at="M=1", **measure):
     timing = time and Timing(microseconds=time, spread=spread)
     judged = Judged(
         status=status,
@@ -22,7 +22,7 @@ def kernel(time=None, spread=0.01, device="a card", narrowed=None, status="accep
         device=device if time else None,
         narrowed=narrowed or {},
         estimated_by=release,
-        measures=[Measure(workload="w", shape="M=1", time=timing, **measure)] * (status == "accepted"),
+        measures=[Measure(workload="w", shape=at, time=timing, **measure)] * (status == "accepted"),
     )
     outcome = "passed" if status == "accepted" else "failed"
     return Result(name="k", kind="kernel", outcome=outcome, detail="", judged=[judged])
@@ -35,6 +35,7 @@ def kernel(time=None, spread=0.01, device="a card", narrowed=None, status="accep
         (kernel(100), kernel(110), True, "slower at w: 100.0 to 110.0 µs"),
         (kernel(100, 0.05), kernel(110, 0.05), False, None),
         (kernel(100), kernel(80), False, "faster"),
+        (kernel(100), kernel(100, at="M=2"), True, "the workload w is not in the baseline"),
         (kernel(100, peers={"p": 50}), kernel(200, peers={"p": 100}), False, "its peers are too"),
         (kernel(100, peers={"p": 50}), kernel(100, peers={"p": 25}), False, None),
         (kernel(100), kernel(200, device="another"), False, "times are not compared"),

@@ -13,8 +13,10 @@ from typer.testing import CliRunner
 from tilewright import testing
 from tilewright.cli import app
 from tilewright.contracts.errors import UsageError
+from tilewright.evals.suites import cache
 from tilewright.evals.suites.loading import load_suite
 from tilewright.verifier import pipeline, workers
+from tilewright.verifier.installation import installation
 
 RIGHT = (Path(__file__).parents[1] / "tiny_swiglu.py").read_text()
 BROKEN = RIGHT.replace("T.exp(-gate)))", "T.exp(gate)))  # <script>document.title = 'run'</script> \x1b")
@@ -32,7 +34,8 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("suite.yaml").write_text(SUITE)
     (kernel := Path("swiglu.py")).write_text(RIGHT)
-    assert evaluate("suite.yaml", "--save", "base.json").exit_code == 0
+    done = evaluate("suite.yaml", "--save", "base.json")
+    assert (done.exit_code, "Saved the baseline" in done.stderr) == (0, True)
     return kernel
 
 
@@ -114,6 +117,55 @@ def test_a_case_that_is_gone_regresses_and_one_that_is_left_out_is_kept(project)
     assert [each["name"] for each in json.loads(Path("base.json").read_text())["results"]] == ["gate", "other"]
 
 
+def edit_baseline(edit):
+    baseline = json.loads(Path("base.json").read_text())
+    edit(baseline["results"])
+    Path("base.json").write_text(json.dumps(baseline))
+
+
+@pytest.mark.parametrize("words", [[], ["--target", "H100"]])
+def test_a_case_that_took_its_own_target_along_is_gone_and_another_targets_is_left_out(project, words):
+    Path("suite.yaml").write_text(SUITE + "- {name: own, file: swiglu.py, contract: swiglu, target: ascend}")
+    others = [case.result("passed", "").model_dump() for case in load_suite("suite.yaml", ["A100"])]
+    edit_baseline(lambda results: results.extend(others))
+    Path("suite.yaml").write_text(SUITE)
+    done = evaluate("suite.yaml", "--baseline", "base.json", *words)
+
+    assert (done.exit_code, done.stdout.count("REGRESSION")) == (1, 1)
+    assert "own on ascend: is in the baseline" in done.stdout and "gone 1" in done.stdout
+    evaluate("suite.yaml", "--save", "base.json", *words)
+    saved = json.loads(Path("base.json").read_text())["results"]
+    assert [each["target"] for each in saved] == ["cuda:sm_80", "cuda:sm_90a"]
+    assert evaluate("suite.yaml", "--baseline", "base.json", *words).exit_code == 0
+
+
+def test_a_workload_that_is_gone_regresses_and_the_summary_says_so(project):
+    edit_baseline(lambda results: results[0]["judged"][0]["measures"][0].update(shape="M=9", workload="prefill"))
+    done = evaluate("suite.yaml", "--baseline", "base.json")
+
+    assert (done.exit_code, done.stdout.splitlines()[1].split()[2]) == (1, "regressed")
+    assert "passed 0 (was 1), regressed 1" in done.stdout and "no longer checked at prefill" in done.stdout
+
+
+def test_the_cache_sees_what_changes_under_one_name(tmp_path, monkeypatch):
+    (info := tmp_path / "mine-1.0.dist-info").mkdir()
+    (info / "direct_url.json").touch()
+    (nvcc := tmp_path / "bin/nvcc").parent.mkdir()
+    nvcc.touch(0o755)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    keys = []
+    for change in (
+        (info / "RECORD").touch,
+        lambda: (info / "RECORD").write_text("another commit"),
+        lambda: nvcc.write_text("upgraded"),
+        lambda: monkeypatch.setenv("OPENAI_BASE_URL", "another server"),
+    ):
+        change()
+        keys.append(repr([installation.__wrapped__(), cache.author({"model": "openai:any"})]))
+    assert len(set(keys)) == len(keys)
+
+
 def test_a_verdict_on_a_file_that_changed_meanwhile_is_not_kept_for_the_old_text(project, monkeypatch):
     call = workers.call
 
@@ -162,6 +214,29 @@ def test_the_pytest_helper(project):
         testing.assert_accepted(project, "swiglu", shapes=["M=4,N=24,dtype=float16"])
 
 
+def test_the_pytest_helper_does_not_compare_with_nothing_in_silence(project):
+    with pytest.raises(UsageError, match="baseline is for cuda:sm_90a, and not for cuda:sm_80"):
+        testing.assert_passes(*testing.cases("suite.yaml", "A100"), baseline="base.json")
+    Path("suite.yaml").write_text(SUITE.replace("name: gate", "name: other"))
+    with pytest.warns(UserWarning, match="other-cuda:sm_90a is not in the baseline"):
+        testing.assert_passes(*testing.cases("suite.yaml"), baseline="base.json")
+
+
+def test_a_suite_of_the_users_comes_before_a_built_in_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("retrieval").mkdir()
+    Path("retrieval/helpers.py").write_text("TILE = 4")
+    assert load_suite("retrieval", ["H100"])[0].kind == "question"
+    Path("retrieval/swiglu.py").write_text(RIGHT)
+    assert [load_suite(name, ["H100"])[0].kind for name in ("retrieval", "builtin:retrieval")] == ["kernel", "question"]
+
+
+def test_a_task_may_start_from_a_function(tmp_path):
+    (tmp_path / "ops.py").write_text(RIGHT)
+    (suite := tmp_path / "suite.yaml").write_text("tasks: [{contract: swiglu, from: 'ops.py:gate'}]")
+    assert load_suite(suite, ["H100"])[0].start == tmp_path / "ops.py:gate"
+
+
 def test_a_folder_pairs_kernels_with_contracts(tmp_path):
     (tmp_path / "contracts").mkdir()
     shutil.copy(Path(__file__).parents[1] / "agent/subtract_max.py", tmp_path / "contracts")
@@ -181,7 +256,8 @@ def test_a_folder_pairs_kernels_with_contracts(tmp_path):
     ("suite", "kind", "least"),
     [("library", "kernel", 41), ("verifier", "kernel", 100), ("retrieval", "question", 50), ("agent", "task", 12)],
 )
-def test_our_own_suites_load(suite, kind, least):
+def test_our_own_suites_load(suite, kind, least, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])  # It has folders of some of those names.
     cases = load_suite(suite, ["H100"])
     assert {case.kind for case in cases} == {kind}
     assert len(cases) >= least
@@ -209,6 +285,7 @@ def test_questions_are_scored_and_a_lost_answer_regresses(tmp_path):
         (SUITE.replace("swiglu.py", "gone.py"), [], "names gone.py"),
         ("tasks: [{contract: swiglu}]", [], "Give --model"),
         ("kernels: [{file: swiglu.py}]", [], "kernels.0.contract"),
+        (SUITE.replace("shapes", "shape"), [], r"`kernels` \(contract, name, target, shapes"),
         ("kernels: [", [], "not YAML"),
         ("{}", [], "holds no case"),
     ],

@@ -69,8 +69,7 @@ def test_a_diff_is_undone_to_make_the_wrong_example(card_text):
         ("", {}, "body"),
         ("Words.", {"format": 2}, "newer Tilewright"),
         ("Words.", {"kind": "rumour"}, "kind: Input should be"),
-        ("Words.", {"backends": ["cude"]}, "Did you mean cuda"),
-        ("Words.", {"colour": "red"}, "colour"),
+        ("Words.", {"colour": "red"}, "colour.*keys are format, title"),
         ("Words.", {"tilelang": "recent"}, "tilelang"),
         ("Words.", {"sources": []}, "sources"),
         ("Words.", {"sources": [{"url": "https://tilelang.com"}]}, "`commit` or the `issue`"),
@@ -81,7 +80,7 @@ def test_a_diff_is_undone_to_make_the_wrong_example(card_text):
         (RIGHT + "```diff\n-x = 0\n+x = 1\n```", {}, "must say how it fails"),
         (RIGHT + "```diff error=boom\n-z = 0\n+z = 1\n```", {}, "occur 0 times"),
         (RIGHT + "```diff finding=race\n-x = 0\n+x = 1\n```", {}, "needs `contract`"),
-        (RIGHT + "```diff eror=boom\n-x = 0\n+x = 1\n```", {}, "eror"),
+        (RIGHT + "```diff eror=boom\n-x = 0\n+x = 1\n```", {}, "eror.*options are target, error"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )

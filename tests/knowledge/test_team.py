@@ -3,10 +3,13 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
+from tilewright.cli import app
 from tilewright.contracts.errors import UsageError
 from tilewright.knowledge import team
 from tilewright.knowledge.card import MAX_CHARACTERS, load_cards
+from tilewright.knowledge.check import check
 from tilewright.knowledge.collection import cards_for, find_card
 from tilewright.knowledge.embedder import FOLDER_VARIABLE
 from tilewright.knowledge.search import ask
@@ -43,6 +46,37 @@ def test_a_note_is_found_after_its_file_is_gone(write, encoding):
 
     hit = ask("zebra partition").hits[0]
     assert (hit.id, hit.title, hit.text) == ("team-my-notes", "Our cluster", NOTE.strip())
+
+
+@pytest.mark.parametrize(
+    ("backend", "target", "complaint"),
+    [("acme", "H100", "no backend 'acme'"), ("cuda", "acme:x1", "no target 'acme:x1'")],
+)
+def test_a_stored_card_outlives_its_plug_in_but_is_not_added_or_passed_without_it(
+    write, card_text, backend, target, complaint
+):
+    path = write("zebra.md", card_text(f"Zebra cores.\n```python target={target}\nx = 1\n```", backends=[backend]))
+    with pytest.raises(UsageError, match=complaint):
+        team.add([path])
+    team.folder().mkdir(parents=True)
+    (team.folder() / "team-zebra.json").write_text(team.Document(origin="", text=path.read_text()).model_dump_json())
+
+    [card], problems = team.team_cards()
+    report = check([card])
+    assert (problems, report.failed, report.executed) == ([], 1, 0)
+    assert complaint in report.failures[0].reason
+
+
+def test_ask_prints_the_title_the_body_and_the_sources(write, card_text):
+    team.add([write("zebra.md", card_text("The zebra partition is slow."))])
+    assert CliRunner().invoke(app, ["ask", "zebra partition", "--limit", "1"]).stdout.splitlines() == [
+        "A title [team-zebra]",
+        "====================",
+        "The zebra partition is slow.",
+        "",
+        "Sources:",
+        "  https://github.com/tile-ai/tilelang/issues/350",
+    ]
 
 
 def test_a_long_note_is_cut_at_its_headings_and_loses_no_word(write):

@@ -1,12 +1,15 @@
 """`ask` and `knowledge`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tilewright.cli import options
 from tilewright.cli.output import complain, progress, show, show_json, show_rows, show_table
+
+if TYPE_CHECKING:
+    from tilewright.knowledge.card import Card
 
 knowledge = typer.Typer(help="List, show, add and test the knowledge base's cards.", no_args_is_help=True)
 CardId = Annotated[str, typer.Argument(metavar="ID", help="A card's id, as a verdict or `ask` gives it.")]
@@ -20,6 +23,7 @@ def ask(
     as_json: options.AsJson = False,
 ) -> None:
     """Search the knowledge base on TileLang."""
+    from tilewright.knowledge.collection import find_card
     from tilewright.knowledge.search import ask
 
     with progress("searching"):
@@ -29,20 +33,25 @@ def ask(
     if as_json:
         show_json(answer.hits)
     else:
-        show("\n\n".join(f"[{hit.id}]\n{hit.text}" for hit in answer.hits))
+        show("\n\n\n".join(_readable(find_card(hit.id)) for hit in answer.hits))
+
+
+def _readable(card: "Card") -> str:
+    heading = f"{card.title} [{card.id}]"
+    sources = ["", "Sources:", *(f"  {each.url}" for each in card.sources)] if card.sources else []
+    return "\n".join([heading, "=" * min(len(heading), 80), card.body, *sources])
 
 
 @knowledge.command("list")
 def list_cards(as_json: options.AsJson = False) -> None:
     """List the cards, your team's last."""
+    from tilewright.cli.printed import ListedCard
     from tilewright.knowledge.collection import all_cards
     from tilewright.knowledge.team import team_cards
 
     for problem in team_cards()[1]:
         complain(problem)
-    show_rows(
-        [{key: getattr(card, key) for key in ("id", "kind", "confidence", "title")} for card in all_cards()], as_json
-    )
+    show_rows([ListedCard.model_validate(card) for card in all_cards()], as_json)
 
 
 @knowledge.command("show")

@@ -23,7 +23,8 @@ def evaluate(
         typer.Argument(
             metavar="[SUITE]",
             help="A folder of <contract>.py kernels, a YAML file, or a built-in suite: library, verifier, retrieval "
-            "or agent. By default, the operators in this project's pyproject.toml.",
+            "or agent (as builtin:NAME if a suite of yours has that name). "
+            "By default, the operators in this project's pyproject.toml.",
         ),
     ] = None,
     target: forging.Targets = None,
@@ -62,7 +63,7 @@ def evaluate(
     from tilewright.evals.suites.cases import Settings
     from tilewright.evals.suites.junit import junit as as_junit
     from tilewright.evals.suites.report import load_baseline
-    from tilewright.evals.suites.running import evaluate, is_whole_project, on_top_of
+    from tilewright.evals.suites.running import evaluate, on_top_of
 
     suite = suite or str(project.this_project("Name a suite").path)
     if jobs and ray:
@@ -93,8 +94,10 @@ def evaluate(
     if save and save == baseline and report.exit_code:
         complain(f"{save} is left as it was. To accept these results, give --save without --baseline.")
     elif save:
-        saved = None if is_whole_project(suite, target or (), only or ()) else saved
-        write_atomically(save, on_top_of(saved, report, only or ()).as_baseline())
+        whole = on_top_of(saved, report, suite, target or (), only or ())
+        write_atomically(save, whole.as_baseline())
+        kept = len(whole.results) - len(report.results)
+        complain(f"Saved the baseline to {save}." + f" Earlier results that it keeps: {kept}." * bool(kept))
     if junit:
         write_atomically(junit, as_junit(report))
     if html:
@@ -110,7 +113,7 @@ def _show(report: "Report", baseline: "Report | None") -> None:
         (
             each.name,
             each.target,
-            each.outcome,
+            report.standing(each),
             "cached" if each.cached else each.seconds,
             textwrap.shorten(each.detail, _DETAIL_CHARACTERS, placeholder=" …"),
         )
@@ -123,10 +126,11 @@ def _show(report: "Report", baseline: "Report | None") -> None:
     before = baseline.metrics if baseline else {}
     figures = (
         f"{name} {value:.7g}" + (f" (was {before[name]:.7g})" if before.get(name, value) != value else "")
-        for name, value in report.metrics.items()
+        for name, value in report.figures.items()
     )
     lines = ["", ", ".join(figures), *(f"changed: {each}" for each in report.changes)]
-    show("\n".join([*lines, *(list(_regressions(report)) or ["no regressions"])]))
+    clear = "no regressions" + ", but not every case could be judged" * bool(report.exit_code)
+    show("\n".join([*lines, *(list(_regressions(report)) or [clear])]))
 
 
 def _regressions(report: "Report") -> Iterator[str]:
