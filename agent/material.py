@@ -15,7 +15,7 @@ from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target
 from tilewright.kernels import library
 from tilewright.knowledge.card import Card
-from tilewright.knowledge.collection import all_cards, blamed_source, built_in_cards, cards_for
+from tilewright.knowledge.collection import all_cards, built_in_cards, cards_on_finding
 from tilewright.knowledge.search import MAX_QUESTION, ask
 from tilewright.verifier.findings import Finding
 
@@ -50,8 +50,7 @@ class Material:
     def on_findings(self, findings: Iterable[Finding], kernel: Path) -> list[Card]:
         found: dict[str, Card] = {}
         for finding in (each for each in findings if self.cards and each.severity != "warning"):
-            source = blamed_source(finding, kernel)
-            cards = filter(self._serves, cards_for(finding.code, finding.message, len(all_cards()), source))
+            cards = filter(self._serves, cards_on_finding(finding, kernel, len(all_cards())))
             found |= {card.id: card for card in list(cards)[:_CARDS_FOR_A_FINDING]}
         return list(found.values())
 

@@ -45,6 +45,10 @@ class Domain:
         }
         self.narrowed |= {CONSTRAINTS: rules} if rules else {}
         self.dtypes = [dtype for dtype in self.dtypes if dtype in self.ranges["dtype"]]
+        if offered and not self.dtypes and (wanted := narrowing["dtype"].values):
+            if wanted[0] not in contract.dtypes:
+                raise UsageError(other_dtype(contract, str(wanted[0])))
+            raise UsageError(f"{contract.name} takes {' or '.join(offered)} on this target, and not {wanted[0]}.")
         self.options = {option.name: self._tried(option.name, option.tried) for option in contract.attributes}
         self.settings, covering = self._settings()
         # After this many turns, each dtype has met each value of each attribute.
@@ -131,6 +135,13 @@ class Domain:
         tested = self.ranges | {name: self.ranges[name] & Range(max=size) for name, size in self.reach.items()}
         tested |= {name: Range(values=tuple(values)) for name, values in self.options.items()}
         return {name: kept.model_dump() for name, kept in tested.items()} | {CONSTRAINTS: self.constraints}
+
+
+def other_dtype(contract: Contract, dtype: str) -> str:
+    return (
+        f"{contract.name} takes {' or '.join(contract.dtypes)}, and not {dtype}. For that, make a contract from a "
+        f"PyTorch function: `tilewright contracts new FILE.py:FUNCTION --input ... --dtype {dtype} --out CONTRACT.py`."
+    )
 
 
 def _dtypes_on(contract: Contract, target: Target | None) -> list[str]:

@@ -34,6 +34,9 @@ def parse_narrowing(written: str | Mapping[str, Any] | None, contract: Contract)
             parts = [{name: Range.model_validate(allowed)} for name, allowed in (written or {}).items()]
     except (ValidationError, json.JSONDecodeError):
         raise UsageError(f"Cannot read the domain {written!r}. Write conditions such as {_EXAMPLE}.") from None
+    listed = [name for part in parts for name, allowed in part.items() if allowed.values and name != CONSTRAINTS]
+    if twice := next((name for name in listed if listed.count(name) > 1), None):
+        raise UsageError(f"The domain gives `{twice}` twice. Keep one, or allow both as in {twice}=A|B.")
     found = together(*parts)
     if stranger := next((name for name in found if name not in (*usual, CONSTRAINTS)), None):
         raise unknown(f"dimension or attribute of {contract.name} called", stranger, usual)

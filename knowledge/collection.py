@@ -11,11 +11,13 @@ from tilewright.contracts.errors import UsageError, unknown
 from tilewright.knowledge.card import CARDS, Card, load_cards
 from tilewright.knowledge.matching import mentions
 from tilewright.knowledge.team import team_cards
-from tilewright.verifier.findings import Finding
+from tilewright.verifier.findings import Counterexample, Finding
 from tilewright.verifier.versions import tilelang_version
 
 # Findings with many unrelated causes, and the card that holds for any kernel. Any other has to fit the case.
-_GENERAL_CARDS = {"wrong-value": "float32-arithmetic"}
+_GENERAL_CARDS = {"wrong-value": "float32-arithmetic", "wrong-signature": "kernel-file"}
+# A value that is off by more than so many bounds, and by this share of itself, is not a matter of rounding.
+_GROSS_BOUNDS, _GROSS_SHARE = 16, 0.02
 
 
 @cache
@@ -46,8 +48,8 @@ def _installed() -> str:
     return tilelang_version()
 
 
-def cards_for(code: str, message: str = "", limit: int = 2, source: str = "") -> list[Card]:
-    """The cards for a finding, best first. `source` is the kernel's text."""
+def cards_for(code: str, message: str = "", limit: int = 2, source: str = "", gross: bool = False) -> list[Card]:
+    """The cards for a finding, best first. `source` is the kernel's text. A `gross` error gets no general card."""
 
     def rank(card: Card) -> tuple[int, int, bool, int]:
         is_main = card.findings[:1] == (code,)
@@ -57,7 +59,7 @@ def cards_for(code: str, message: str = "", limit: int = 2, source: str = "") ->
     cards = [card for card in all_cards() if code in card.findings or card.quoted_in(message)]
     if general := _GENERAL_CARDS.get(code):
         cards = [card for card in cards if card.quoted_in(message) or card.named_in(message)] or [
-            card for card in cards if card.id == general or _may_be_about(card, source)
+            card for card in cards if (not gross if card.id == general else _may_be_about(card, source))
         ]
     return sorted(cards, key=rank, reverse=True)[: max(limit, 0)]
 
@@ -72,11 +74,22 @@ def cards_on(findings: Iterable[Finding], kernel: str | Path) -> list[Card]:
     """The cards for what kept the kernel in that file from being accepted."""
     found: dict[str, Card] = {}
     for each in (finding for finding in findings if finding.severity != "warning"):
-        found |= {card.id: card for card in cards_for(each.code, each.message, source=blamed_source(each, kernel))}
+        found |= {card.id: card for card in cards_on_finding(each, kernel)}
     return list(found.values())
 
 
-def blamed_source(finding: Finding, kernel: str | Path) -> str:
+def cards_on_finding(finding: Finding, kernel: str | Path, limit: int = 2) -> list[Card]:
+    return cards_for(finding.code, finding.message, limit, _blamed_source(finding, kernel), _is_gross(finding))
+
+
+def _is_gross(finding: Finding) -> bool:
+    match finding.counterexample:
+        case Counterexample(got=float(got), want=float(want), bound=float(bound)):
+            return abs(got - want) > max(_GROSS_BOUNDS * bound, _GROSS_SHARE * abs(want))
+    return False
+
+
+def _blamed_source(finding: Finding, kernel: str | Path) -> str:
     with suppress(OSError):
         return Path(finding.file or kernel).read_text("utf-8", "replace")
     return ""

@@ -78,6 +78,8 @@ class KernelFile:
     ) -> None:
         path, function = split_address(path)
         self.path, self.entry = path.expanduser().resolve(), read_entry(function, bind, views, empty)
+        if function and not self.path.is_file():
+            raise UsageError(f"There is no file at {self.path}. Give the path of the one that defines `{function}`.")
         self.source = read_source(self.path)
         self.warnings: list[str] = []
         # What tracing a wrapper left untried, and the contract's attributes that it was not given.

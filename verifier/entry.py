@@ -53,7 +53,7 @@ class Entry(BaseModel, frozen=True):
         return contract.model_copy(update={name: tuple(dict.fromkeys(each)) for name, each in allowed.items()})
 
     def fixed_attributes(self, contract: Contract) -> dict[str, Range]:
-        """An attribute whose parameter is bound to a constant is verified at that value alone."""
+        """An attribute that is bound to a constant is verified at that value alone, even if no parameter takes it."""
         fixed = {}
         for name in (each.name for each in contract.attributes if each.name in self.bind):
             with suppress(ValueError):
@@ -89,7 +89,7 @@ def parse_binding(written: str | Mapping[str, Any] | None) -> dict[str, str]:
     if not isinstance(call, ast.Call) or call.args or not all(each.arg for each in call.keywords):
         hint = " What the function returns is `result`." * ("return" in text)
         raise UsageError(f"Cannot read the binding {text!r}. Write PARAMETER=VALUE pairs, as in {_EXAMPLE}.{hint}")
-    bound = {str(each.arg): ast.unparse(each.value) for each in call.keywords}
-    if len(bound) < len(call.keywords):
-        raise UsageError(f"The binding {text!r} names a parameter twice. Keep one.")
-    return bound
+    names = [each.arg for each in call.keywords]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise UsageError(f"The binding {text!r} names `{twice}` twice. Keep one.")
+    return {str(each.arg): ast.unparse(each.value) for each in call.keywords}

@@ -63,6 +63,7 @@ def verify(
     sandbox.start()
     from tilewright.verifier.bundle.evidence import add_imported
     from tilewright.verifier.candidate import KernelFile
+    from tilewright.verifier.clues import add_clues
     from tilewright.verifier.examination import examine
     from tilewright.verifier.like.contract import reference_of
     from tilewright.verifier.stages import run_stages
@@ -82,7 +83,9 @@ def verify(
             check_wrapper(examination, case)
             if case is None or all(case.dims.values()) or case not in tested:
                 fault = run_stages(examination, case, device)
-            if fault is None and case is None:
+            if fault:
+                add_clues(examination, fault)
+            elif case is None:
                 fault = add_imported(examination)
     except Fault as early:
         fault = early

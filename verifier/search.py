@@ -29,7 +29,19 @@ class _Enough(BaseException):
     """Not an `Exception`, so that Hypothesis lets it through."""
 
 
-def _run(cases: SearchStrategy[Case], test: Callable[[Case], None], count: int, *phases: Phase) -> None:
+def _run(cases: SearchStrategy[Case], test: Check, count: int, *phases: Phase) -> None:
+    """Any error but `_Fails` ends the search and is raised as it is. Hypothesis would shrink it, and wrap it."""
+    errors: list[Exception] = []
+
+    def guarded(case: Case) -> None:
+        try:
+            test(case)
+        except _Fails:
+            raise
+        except Exception as error:
+            errors.append(error)
+            raise _Enough from None
+
     rules = settings(
         max_examples=count,
         phases=phases,
@@ -44,23 +56,14 @@ def _run(cases: SearchStrategy[Case], test: Callable[[Case], None], count: int, 
         # Hypothesis would leave a cache in the working folder. Under pytest that folder is the project's own.
         set_hypothesis_home_dir(store.home() / "cache" / "hypothesis")
     with contextlib.suppress(_Enough, _Fails):
-        rules(given(cases)(test))()
+        rules(given(cases)(guarded))()
+    if errors:
+        raise errors[0]
 
 
 def explore(domain: Domain, tiles: Collection[int], check: Check, count: int) -> None:
     """Raises the first fault among `count` drawn cases."""
-    found: list[Fault] = []
-
-    def test(case: Case) -> None:
-        try:
-            check(case)
-        except Fault as fault:
-            found.append(fault)
-            raise _Enough from None
-
-    _run(strategies.cases(domain, tiles), test, count, Phase.generate)
-    if found:
-        raise found[0]
+    _run(strategies.cases(domain, tiles), check, count, Phase.generate)
 
 
 def shrink(domain: Domain, fault: Fault, check: Check) -> Fault:

@@ -1,5 +1,7 @@
 """Single cases of wrappers that are right, wrong or hostile. Each is a small edit of one package."""
 
+import re
+
 import pytest
 
 from tilewright import UsageError
@@ -267,6 +269,11 @@ def test_the_autotuner_s_configuration_is_stated_and_can_be_chosen(shop):
         ("ops.py:norm", {}, "It has: _block, rms_norm, Norm"),
         ("kernels.py:scale", {"contract": "swiglu"}, "Nothing is bound to sums, eps"),
         slow("ops.py:rms_norm", {"bind": "epsilon=eps"}, "`epsilon`, which is neither"),
+        ("kernels.py:scale", {"contract": "swiglu", "bind": "Sums=x"}, r"kernel\(x, .* Did you mean `sums`"),
+        slow("kernels.py:lazy_swiglu", {"contract": "swiglu", "bind": "BLOCK=64"}, "Did you mean `block`"),
+        slow("ops.py:rms_norm", {"bind": "N=64"}, "--domain N="),
+        ("opps.py:rms_norm", {}, "the one that defines `rms_norm`"),
+        ("ops.py:rms_norm", {"bind": "eps=1,gain=x,eps=2"}, "`eps` twice"),
         slow("ops.py:rms_norm", {"bind": "eps=K"}, "It may name M, N, eps"),
         slow("ops.py:rms_norm", {"schedule": {"block": 64}}, "none has `block`"),
         ("ops.py:rms_norm", {"bind": "eps"}, "PARAMETER=VALUE"),
@@ -277,6 +284,54 @@ def test_the_autotuner_s_configuration_is_stated_and_can_be_chosen(shop):
 def test_a_binding_that_does_not_fit_is_the_user_s_to_mend(shop, entry, how, words):
     with pytest.raises(UsageError, match=words):
         shop.check("M=3,N=70", entry, **how)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "step"), [("float16", "--domain dtype=float16"), slow("float32", "contracts new .* --dtype float32")]
+)
+def test_a_kernel_for_one_dtype_is_told_how_to_say_so(shop, dtype, step):
+    shop.edit("(M, N, dtype, block=128):", f"(M, N, block=128):\n    dtype = '{dtype}'\n", "kernels.py")
+    with pytest.raises(Fault) as caught:
+        shop.check("M=3,N=70,dtype=bf16", "kernels.py:lazy_swiglu", "swiglu")
+    assert re.search(step, caught.value.message)
+    assert "result[" not in caught.value.message
+
+
+@pytest.mark.sweep
+def test_another_tensor_is_offered_where_there_is_one(shop):
+    shop.edit("return kernels.scale", "return sums, kernels.scale")
+    assert refusal(shop).message.endswith("--bind 'y=result[1]'.")
+    shop.check(bind="y=result[1]")
+
+
+def test_inputs_in_another_order_get_the_binding_that_fits(shop):
+    (shop.folder / "order.py").write_text(WEIGHT_FIRST)
+    message = refusal(shop, "M=3,N=64", "order.py:norm").message
+    assert message.endswith("x[M, N], weight[N], in that order. They would fit with --bind 'W=weight,A=x'.")
+
+
+WEIGHT_FIRST = """
+import tilelang
+import tilelang.language as T
+
+
+@tilelang.jit(out_idx=[-1])
+def norm(M, N, dtype):
+    @T.prim_func
+    def main(W: T.Tensor((N,), dtype), A: T.Tensor((M, N), dtype), B: T.Tensor((M, N), dtype)):
+        with T.Kernel(M, threads=64) as row:
+            for j in T.Parallel(N):
+                B[row, j] = A[row, j] * W[j]
+
+    return main
+"""
+
+
+@pytest.mark.sweep
+def test_an_attribute_that_the_code_assumes_may_be_bound(shop):
+    shop.edit("(hidden, gain, eps=1e-6):", "(hidden, gain):\n    eps = 1e-6")
+    assert shop.check("M=3,N=70,eps=1e-6", bind="eps=1e-6")[1].whole
+    assert shop.candidate(bind="eps=1e-6").declared.domain["eps"].values == (1e-6,)
 
 
 def test_a_forged_trace_is_checked_whole(shop):

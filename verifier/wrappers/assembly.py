@@ -107,7 +107,8 @@ class Assembly:
         self._check_view(view, trace)
         if (view.sizes, view.dtype) != (mine.sizes, mine.dtype):
             message = f"The wrapper gives {view.dtype}{list(view.sizes)} for `{name}`, which is {mine.dtype}"
-            message += f"{list(mine.sizes)}. {called} To take another tensor, say --bind '{name}=result[1]'."
+            message += f"{list(mine.sizes)}. {called}"
+            message += "".join(f" To take another tensor, say --bind '{name}={each}'." for each in trace.spare[:1])
             raise Fault("wrong-signature", message, trace.place)
         if not view.elements:
             return None

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
@@ -19,6 +20,7 @@ from tilewright.verifier.ir.reader import read
 from tilewright.verifier.program import Program
 from tilewright.verifier.wrappers import checks
 from tilewright.verifier.wrappers.assembly import Assembly, given_view
+from tilewright.verifier.wrappers.hints import hint_for
 from tilewright.verifier.wrappers.program import Joined, Wrapped
 from tilewright.verifier.wrappers.steps import Kernel, Trace
 
@@ -54,6 +56,7 @@ class Wrapper(Candidate):
         return {
             "function": self.entry.function,
             "bind": self.entry.bind,
+            "fixed": list(self.declared.domain),
             "sources": list(map(str, self.file.sources)),
             "fields": {**shape.dims, **shape.attributes, "dtype": shape.dtype},
             "inputs": [view.model_dump() | {"name": name, "elements": count} for name, view, count in inputs],
@@ -77,7 +80,11 @@ class Wrapper(Candidate):
             raise Fault(
                 "unsupported", f"What the wrapper does is not a program that can be checked ({where})."
             ) from None
-        return trace.model_copy(update={"calls": tuple(shortened(each, 200) for each in trace.calls[:_MOST_NOTES])})
+        said = {
+            name: tuple(shortened(each, 200) for each in getattr(trace, name)[:_MOST_NOTES])
+            for name in ("calls", "spare")
+        }
+        return trace.model_copy(update=said)
 
     def _refusal(self, reply: dict[str, Any], shape: Shape) -> Exception:
         place = self.file.place_in_package(reply.get("place"))
@@ -107,6 +114,20 @@ class Wrapper(Candidate):
     def after(self, before: Sequence[Shape], shape: Shape) -> Wrapped:
         """The program at a shape, in a process that has first made calls at others."""
         trace = self._trace(shape, before)
+        try:
+            return self._assembled(trace, shape)
+        except Fault as fault:
+            self._add_hint(fault, trace, shape)
+            raise
+
+    def _add_hint(self, fault: Fault, trace: Trace, shape: Shape) -> None:
+        if fault.code == "wrong-signature":
+            # The trace is untrusted, and has already been refused.
+            with suppress(Exception):
+                if hint := hint_for(trace, list(map(self._kernel, trace.kernels)), self.contract, shape):
+                    fault.message += f" {shortened(hint)}"
+
+    def _assembled(self, trace: Trace, shape: Shape) -> Wrapped:
         parts, kernels = Assembly(trace, self.contract, shape), tuple(map(self._kernel, trace.kernels))
         self.file.notes |= dict.fromkeys(shortened(each, 400) for each in trace.notes[:_MOST_NOTES])
         self.file.unbound = [each.name for each in self.contract.attributes if each.name not in trace.mentioned]
@@ -116,6 +137,7 @@ class Wrapper(Candidate):
             {},
             self.schedule or {},
             self.target,
+            trace=trace,
             launched=kernels,
             steps=parts.steps,
             memories=parts.memories,
@@ -136,8 +158,13 @@ class Wrapper(Candidate):
         return self._joined[key]
 
     def check(self, shape: Shape) -> None:
-        checks.check(self.program(shape), self.contract, shape)
+        program = self.program(shape)
+        try:
+            checks.check(program, self.contract, shape)
+        except Fault as fault:
+            self._add_hint(fault, program.trace, shape)
+            raise
 
 
 def _text(trace: Trace) -> str:
-    return json.dumps(trace.model_dump(exclude={"notes", "calls", "mentioned"}))
+    return json.dumps(trace.model_dump(exclude={"notes", "calls", "mentioned", "given", "spare"}))

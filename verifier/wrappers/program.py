@@ -17,7 +17,7 @@ from tilewright.verifier.program import Program, grids_of, known_sizes, with_hos
 from tilewright.verifier.simulator import numbers
 from tilewright.verifier.simulator.intervals import Interval
 from tilewright.verifier.simulator.run import facts_of
-from tilewright.verifier.wrappers.steps import Call, Step, View, views_of
+from tilewright.verifier.wrappers.steps import Call, Step, Trace, View, views_of
 
 
 @dataclass(eq=False)
@@ -62,6 +62,7 @@ class Bound:
 class Wrapped(Program):
     """`function` joins the kernels, and `text` is the whole trace."""
 
+    trace: Trace
     launched: Sequence[Program]
     steps: Sequence[Step]
     # The bytes of each: the contract's inputs, its outputs, then scratch.
@@ -78,7 +79,7 @@ class Wrapped(Program):
     def calls(self) -> dict[int, Bound]:
         """By the number of the step."""
         steps = ((at, step) for at, step in enumerate(self.steps) if isinstance(step, Call))
-        return {at: _bound(step, self.launched[step.kernel]) for at, step in steps}
+        return {at: bound_call(step, self.launched[step.kernel]) for at, step in steps}
 
     def variant(self, dtype: str) -> tuple[Any, ...]:
         options = (sorted(each.pass_options.items()) for each in self.launched)
@@ -118,7 +119,7 @@ def _precision(step: Step, dtype: str) -> list[Any]:
     return [*dtypes, bool(getattr(step, "word", 0))]
 
 
-def _bound(call: Call, kernel: Program) -> Bound:
+def bound_call(call: Call, kernel: Program) -> Bound:
     function = kernel.function
     dtypes = [
         getattr(torch, numbers.numpy_dtype(each.dtype).name, None) if isinstance(each, Buffer) else None

@@ -117,3 +117,6 @@ class Trace(Data):
     notes: tuple[str, ...]
     calls: tuple[str, ...]
     mentioned: tuple[str, ...]
+    # The parameters that got an input as it is, and expressions for the returned tensors that no output took.
+    given: dict[str, str]
+    spare: tuple[str, ...]

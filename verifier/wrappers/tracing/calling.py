@@ -2,8 +2,9 @@
 
 import ast
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any
 
 import tilelang
@@ -88,17 +89,25 @@ class Calling:
     def __init__(
         self,
         bind: Mapping[str, str],
+        fixed: Collection[str],
         fields: Mapping[str, Any],
         inputs: Mapping[str, torch.Tensor],
         outputs: Mapping[str, Callable[[], torch.Tensor]],
     ) -> None:
-        """`fields` are the dimensions, attributes and dtype, and `outputs` allocate those that go in as arguments."""
-        self._bind, self._inputs, self._outputs = dict(bind), inputs, outputs
+        """`fields` are the dimensions, attributes and dtype, and `outputs` allocate those that go in as arguments.
+
+        The `fixed` attributes are bound to constants, and need no parameter.
+        """
+        self._bind, self._fixed, self._inputs, self._outputs = dict(bind), fixed, inputs, outputs
         self._fields = {**fields, "dtype": T.dtype(fields["dtype"])}
         self._passed: dict[str, torch.Tensor] = {}
         self.mentioned: set[str] = set()
-        # Each call as it was made, for messages.
+        # For messages: each function with its parameters, each call as it was made, and `Trace`'s last two fields.
+        self._titles: list[str] = []
+        self._offered: list[str] = []
         self.calls: list[str] = []
+        self.given: dict[str, str] = {}
+        self.spare: list[str] = []
 
     def results(self, function: Any) -> list[Any]:
         """What stands for each of the contract's outputs once the function has been called."""
@@ -110,8 +119,8 @@ class Calling:
             if not callable(function):
                 break
             function = self._call(function)
-        if stranger := next((name for name in self._bind if name not in self._outputs), None):
-            raise Unbound(f"The binding names `{stranger}`, which is neither a parameter nor an output.")
+        if strangers := self._strangers():
+            raise Unbound(self._unknown(strangers[0]))
         if missing := self._waiting(self._inputs):
             raise Unbound(
                 f"No parameter takes the input `{missing[0]}`. Name one, as in --bind 'PARAMETER={missing[0]}'."
@@ -119,7 +128,31 @@ class Calling:
         given = [*self._inputs.values(), *self._passed.values()]
         returned = list(_tensors(function))
         fresh = iter([each for each in returned if all(each is not other for other in given)] or returned)
-        return [self._result(name, function, fresh) for name in self._outputs]
+        results = [self._result(name, function, fresh) for name in self._outputs]
+        self.spare = [
+            f"{_RESULT}[{key!r}]"
+            for key, each in _parts(function)
+            if isinstance(each, torch.Tensor) and all(each is not other for other in (*results, *given))
+        ]
+        return results
+
+    def _strangers(self) -> list[str]:
+        """What the binding names, and nothing has taken so far."""
+        return [name for name in self._bind if name not in self._outputs and name not in self._fixed]
+
+    def _meant(self, name: str) -> str | None:
+        known = {each.lower(): each for each in (*self._outputs, *self._offered)}
+        return next((known[each] for each in get_close_matches(name.lower(), known, n=1)), None)
+
+    def _unknown(self, name: str) -> str:
+        message = (
+            f"The binding names `{name}`, which is neither a parameter of {' or '.join(self._titles)} nor an output."
+        )
+        if meant := self._meant(name):
+            message += f" Did you mean `{meant}`?"
+        if name in self._fields:
+            message += f" To verify one value of it, say --domain {name}=VALUE."
+        return message
 
     def _result(self, name: str, returned: Any, fresh: Iterator[torch.Tensor]) -> Any:
         if (expression := self._bind.get(name)) is not None:
@@ -143,16 +176,26 @@ class Calling:
             return eval(expression, libraries | known)
         except Exception as error:
             message = f"The binding `{expression}` cannot be worked out ({type(error).__name__}: {error}). "
+            if isinstance(more.get(_RESULT), torch.Tensor):
+                message += f"`{_RESULT}` is the one tensor that the function returns. "
             raise Unbound(f"{message}It may name {', '.join({**known, **self._outputs})} and torch.") from None
 
     def _call(self, function: Any) -> Any:
         parameters = _parameters(function)
         chosen = self._expressions(parameters)
         title = f"{_name_of(function)}({', '.join(each.name for each in parameters)})"
+        self._titles.append(title)
+        self._offered += [each.name for each in parameters]
         if missing := [each.name for each in parameters if each.required and each.name not in chosen]:
-            message = f"Nothing is bound to {', '.join(missing)} of {title}. "
+            if misspelt := [name for name in self._strangers() if self._meant(name) in missing]:
+                raise Unbound(self._unknown(misspelt[0]))
+            # One that gets a tensor may be meant for the kernel that this function returns.
+            strangers = [name for name in self._strangers() if not _names(self._bind[name]) & self._inputs.keys()]
+            message = "".join(f"{self._unknown(name)} " for name in strangers[:1])
+            message += f"Nothing is bound to {', '.join(missing)} of {title}. "
             raise Unbound(f"{message}Give values, as in --bind '{','.join(f'{name}=...' for name in missing)}'.")
         self.calls.append(f"{_name_of(function)}({', '.join(f'{name}={value}' for name, value in chosen.items())})")
+        self.given |= {name: value for name, value in chosen.items() if value in self._inputs}
         args, kwargs, in_a_row = [], {}, True
         takes_tensors = any(_names(each) & self._inputs.keys() for each in chosen.values())
         for each in parameters:
@@ -206,9 +249,14 @@ def _name_of(function: Any) -> str:
     return "kernel" if isinstance(function, JITKernel) else getattr(inner, "__name__", type(function).__name__)
 
 
+def _parts(value: Any) -> list[tuple[Any, Any]]:
+    return list(
+        value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list | tuple) else ())
+    )
+
+
 def _tensors(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
-    elif isinstance(value, list | tuple | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(each)
+    for _, each in _parts(value):
+        yield from _tensors(each)

@@ -119,7 +119,7 @@ def _twice(operations: Operations, function: Any, payload: Data, calls: list[Cal
             each["name"]: memory.as_strided(each["sizes"], each["strides"], each["offset"])
             for each, memory in zip(payload["inputs"], memories, strict=True)
         }
-        calls.append(calling := Calling(payload["bind"], payload["fields"], inputs, outputs))
+        calls.append(calling := Calling(payload["bind"], payload["fixed"], payload["fields"], inputs, outputs))
         layouts = [(each.shape, each.stride(), each.storage_offset()) for each in inputs.values()]
         results = calling.results(function)
         if layouts != [(each.shape, each.stride(), each.storage_offset()) for each in inputs.values()]:
@@ -131,7 +131,8 @@ def _twice(operations: Operations, function: Any, payload: Data, calls: list[Cal
     _refuse_state(recording, *traces)
     if recording.kernels and (strangers := payload["schedule"].keys() - recording.tuned):
         raise Unbound(f"--schedule picks an autotuner's configuration, and none has `{min(strangers)}`. Use --bind.")
-    said = {"notes": list(recording.notes), "calls": calling.calls, "mentioned": sorted(calling.mentioned)}
+    said: Data = {"notes": list(recording.notes), "calls": calling.calls, "mentioned": sorted(calling.mentioned)}
+    said |= {"given": calling.given, "spare": calling.spare}
     return {"trace": traces[0] | said | {"kernels": recording.kernels, "place": recording.home}}
 
 
