@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from tilewright.contracts.case import Attribute
 from tilewright.contracts.derived import declarations, file, sources
 from tilewright.contracts.derived.assembly import Subject, assemble
 from tilewright.contracts.derived.discovery import Discovered, discover
+from tilewright.contracts.derived.outline import kernel_outline
 from tilewright.contracts.derived.recipe import Recipe
 from tilewright.contracts.dtypes import FORMATS, dtype_name
 from tilewright.contracts.errors import UsageError, explained, unknown
@@ -152,24 +154,6 @@ def _tried(given: Any) -> tuple[Any, ...]:
     return tuple(float(each) if mixed and type(each) is int else each for each in tried)
 
 
-def kernel_outline(made: Contract) -> str:
-    fields = [*(dim.name for dim in made.dims), *(each.name for each in made.attributes), "dtype"]
-    language = "tl" if "T" in fields else "T"
-    lines = [
-        f"import tilelang.language as {language}",
-        "",
-        "",
-        f"def build({', '.join(fields)}):",
-        f"    @{language}.prim_func",
-    ]
-    lines.append(f"    def {made.name}(")
-    for each in made.operands:
-        sizes = ", ".join(each.shape).replace("ceildiv", f"{language}.ceildiv") + "," * (len(each.shape) == 1)
-        dtype = f'"{each.dtype}"' if each.dtype else "dtype"
-        lines.append(f"        {each.name}: {language}.Tensor(({sizes}), {dtype}),{'  # in place' * each.in_place}")
-    return "\n".join([*lines, "    ): ...", "", f"    return {made.name}", ""])
-
-
 class Contracted:
     """A function that still calls as before, and goes wherever a contract does."""
 
@@ -193,7 +177,10 @@ class Contracted:
         homes = [Path(each.co_filename).resolve() for each in codes if each and Path(each.co_filename).is_file()]
         files = tuple(dict.fromkeys([*homes, *(each for home in homes for each in sorted(readable_sources(home)))]))
         subject = Subject(self._function, self._judge, files, getattr(self._function, "__name__", "CONTRACT"))
-        return assemble(subject, derive(subject, self._inputs, **self._options).recipe)
+        made = assemble(subject, derive(subject, self._inputs, **self._options).recipe)
+        # A lambda, a closure or a notebook's function may be another one under the same name and in the same file.
+        at_home = files and getattr(sys.modules.get(self.__module__), subject.defined_as, None) is self
+        return made if at_home else made.in_memory()
 
 
 def contract(
@@ -215,15 +202,16 @@ def contract(
     """
     if not inputs or not all(isinstance(each, str) for each in inputs):
         raise UsageError('Declare the inputs, as in `@tilewright.contract("x[M,N]", "bias[N]")`.')
-    options = {
+    lists = {
         "outputs": outputs,
         "in_place": in_place,
-        "attributes": attributes,
         "constraints": constraints,
         "dtypes": dtypes,
         "workloads": shapes,
         "backward": backward,
         "allow": allow,
-        "name": name,
     }
+    # One text alone is a list of one, and not of its letters.
+    options: dict[str, Any] = {key: [each] if isinstance(each, str) else each for key, each in lists.items()}
+    options |= {"attributes": attributes, "name": name}
     return lambda function: Contracted(function, inputs, judge, options)
