@@ -65,7 +65,7 @@ def forge_each(
     # Whatever can be refused is refused before any work.
     jobs = [job_for(chip) for chip in chips]
     if not several and asked.model is None and start is None:
-        library.find(operator, jobs[0].target)
+        library.find(operator, jobs[0].target, "--from")
     facts = [operator.hash, *(chip.name for chip in chips), start.text if start else ""]
     results: list[Forged] = []
     with checkpoint.command(asked, facts, fresh) as command:
@@ -164,7 +164,7 @@ def _work(history: History, author: Author | None) -> str:
         return history.outcome(0) + " Give --model to have it repaired or ported." * (history.best is None)
     if 1 not in history.judged:
         try:
-            source = library.find(job.contract, job.target)
+            source = library.find(job.contract, job.target, "--from")
         except UsageError as missing:
             return str(missing)
         job.step(f"Verifying the library's {job.contract.name} kernel; no model is used")

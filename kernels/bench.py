@@ -123,7 +123,7 @@ def _wanted(
         )
     wanted = {}
     for contract in map(load_contract, contracts or sorted(library.serving(target))):
-        path = Path(kernel).expanduser().resolve() if kernel else library.find(contract, target)
+        path = Path(kernel).expanduser().resolve() if kernel else library.find(contract, target, "--kernel")
         wanted[contract.name] = _Work(
             contract.name, contract, path, target, shapes, stored_rows(path, contract, target)
         )

@@ -17,6 +17,7 @@ from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import Target, load_target
 from tilewright.kernels import library
 from tilewright.kernels.interface import contract_data, function_text, literal, target_data, wiring_data
+from tilewright.kernels.needs import check_standalone
 from tilewright.kernels.renaming import bound_names, free_name, used_names
 from tilewright.verifier.entry import require_build
 from tilewright.verifier.postponed import without_postponing
@@ -64,7 +65,7 @@ def chosen_backward(
         )
     backward = load_contract(name)
     link(forward, backward)
-    return BackwardKernel(backward, path or library.find(backward, target))
+    return BackwardKernel(backward, path or library.find(backward, target, "--backward-kernel"))
 
 
 def export(
@@ -193,23 +194,3 @@ def _quoted(source: str) -> str:
     if "'''" not in source:
         return f"r'''{source}'''"
     return "(\n" + "".join(f"    {line!r}\n" for line in source.splitlines(keepends=True)) + ")"
-
-
-def check_standalone(source: str, path: Path) -> None:
-    try:
-        compile(source, str(path), "exec", dont_inherit=True)
-    except (SyntaxError, ValueError) as error:
-        raise UsageError(f"{path} is not valid Python: {error}. Verify it before you export it.") from error
-    for node in ast.walk(ast.parse(source)):
-        if not isinstance(node, ast.Import | ast.ImportFrom):
-            continue
-        modules = [node.module or ""] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
-        beside = [path.parent / module.partition(".")[0] for module in modules]
-        if getattr(node, "level", 0) or any(
-            place.name == "tilewright" or Path(f"{place}.py").is_file() or (place / "__init__.py").is_file()
-            for place in beside
-        ):
-            raise UsageError(
-                f"Line {node.lineno} of {path} (`{ast.unparse(node)}`) imports code that would not travel with one "
-                "exported file. Copy what it needs into the kernel file."
-            )

@@ -8,7 +8,9 @@ from tilewright.contracts.model import Contract
 from tilewright.contracts.page import signature
 from tilewright.contracts.ranges import Range
 from tilewright.contracts.targets import Target
+from tilewright.kernels.export import backward_source
 from tilewright.kernels.interface import call_text, constant_outputs
+from tilewright.kernels.needs import dynamic_dimensions, other_packages
 from tilewright.verifier.report import coverage_lines
 from tilewright.verifier.source import HEADER_CLOSING, HEADER_OPENING
 from tilewright.verifier.verdict import Verdict
@@ -20,14 +22,22 @@ _UNVERIFIED = "None. This file was exported without being verified. `tilewright 
 
 
 def header(
-    contract: Contract, target: Target, verdict: Verdict | None, backward: tuple[Contract, Verdict | None] | None
+    text: str,
+    contract: Contract,
+    target: Target,
+    verdict: Verdict | None,
+    backward: tuple[Contract, Verdict | None] | None,
 ) -> str:
+    carried = backward_source(text) or ""
+    others = ", ".join(sorted(other_packages(text) | other_packages(carried)))
+    needs = f"It needs TileLang and PyTorch, and imports {others}." if others else "It needs only TileLang and PyTorch."
     use = f"{call_text(contract, target)}, with contiguous tensors on one {target.torch_device} device."
     if target.torch_device is None:
         use = f"PyTorch has no tensors on {target.name}, so `{contract.name}` raises. Lower `build` with TileLang."
     sections = {
         "Operator": [f"{contract.name} on {target.name}. {contract.summary}"],
-        "Call": [use, "It needs only TileLang and PyTorch."],
+        "Call": [use, needs],
+        "Compiling": [compilations(text, contract)],
         "Contract": [
             signature(contract),
             _SOURCES.sub("", contract.maths),
@@ -42,12 +52,26 @@ def header(
         wiring = link(contract, backward[0])
         constant = [f"{name} carries no gradient." for name in constant_outputs(contract, wiring)]
         about = f"Of {', '.join(wiring.gradients)}, by {backward[0].name} (contract hash {backward[0].hash})."
-        theirs = _evidence(*backward, "the text of _BACKWARD_FILE")
+        theirs = {"Compiling": [compilations(carried, backward[0])]}
+        theirs |= _evidence(*backward, "the text of _BACKWARD_FILE")
         sections["Gradients"] = [" ".join([about, *constant])]
         sections |= {f"  {title.lower()}": lines for title, lines in theirs.items()}
     body = "".join(_section(title, lines) for title, lines in sections.items())
     # Python reads an encoding from the second line, so no contract's text may stand there.
     return f"{HEADER_OPENING}#\n{body}#\n{HEADER_CLOSING}"
+
+
+def compilations(source: str, contract: Contract) -> str:
+    """Which calls wait for the compiler."""
+    dynamic = dynamic_dimensions(source)
+    sizes = [each.name for each in contract.dims if each.name not in (dynamic or ())]
+    again = " or ".join([*sizes, *(each.name for each in contract.attributes), "dtype"])
+    first = f"The first call compiles, and so does the first with each new {again}"
+    if dynamic is None:
+        return f"{first}, except for the sizes that DYNAMIC lists."
+    if dynamic:
+        return f"{first}. A new {' or '.join(map(str, dynamic))} compiles nothing."
+    return f"{first}. For one binary to serve every size of a dimension, list that in the kernel's DYNAMIC."
 
 
 def _evidence(contract: Contract, verdict: Verdict | None, subject: str) -> dict[str, list[str]]:

@@ -25,14 +25,18 @@ def entries() -> list[Entry]:
     return [Entry(contract=file.stem, backend=file.parent.name, path=file) for file in files]
 
 
-def find(contract: Contract | str, target: Target | str) -> Path:
-    """The library's kernel of that name. If the contract was edited, only `verify` can say that it still fits."""
+def find(contract: Contract | str, target: Target | str, flag: str | None = None) -> Path:
+    """The library's kernel of that name. If the contract was edited, only `verify` can say that it still fits.
+
+    `flag` is how the caller's command takes a kernel file in its place.
+    """
     contract, target = load_contract(contract), load_target(target)
     available = serving(target)
     if contract.name not in available:
         raise UsageError(
-            f"The library has no {contract.name} kernel for {target.name}; it has {', '.join(available) or 'none'}. "
-            "Have one written with `tilewright forge --model`, or give a kernel file of your own."
+            f"The library has no {contract.name} kernel for {target.name}. Give a kernel file of your own"
+            f"{f' with {flag} FILE.py' if flag else ''}, or have one written with `tilewright forge --model`. "
+            f"`tilewright kernels list --target {target.name}` shows what the library has."
         )
     return available[contract.name].path
 

@@ -12,7 +12,9 @@ from tilewright.contracts.files import digest, write_atomically
 from tilewright.contracts.model import Contract, Workload
 from tilewright.contracts.targets import Target
 from tilewright.kernels.export import BackwardKernel, backward_source, exported_text, library_backward
-from tilewright.kernels.header import header
+from tilewright.kernels.header import compilations, header
+from tilewright.kernels.needs import dynamic_dimensions
+from tilewright.kernels.relocation import in_the_original, renumbered
 from tilewright.kernels.tune import stored_rows
 from tilewright.verifier import store
 from tilewright.verifier.candidate import KernelFile
@@ -48,12 +50,25 @@ def ship(
         raise UsageError("A backward kernel is for gradients. Leave out either it or --no-gradients.")
     carried = (backward or library_backward(contract, target)) if gradients else None
     carried = carried and replace(carried, schedules=stored_rows(carried.path, carried.contract, target))
-    text = exported_text(path, contract, target, stored_rows(path, contract, target), carried)
+    text = exported_text(path, contract, target, tuned := stored_rows(path, contract, target), carried)
     if not verified:
-        top = header(contract, target, None, (carried.contract, None) if carried else None)
-        return Shipped(kernel=_stored(top + text, contract), notes=_notes(contract, target))
+        top = header(text, contract, target, None, (carried.contract, None) if carried else None)
+        return Shipped(kernel=_stored(top + text, contract), notes=_notes(text, contract, target))
     verdict = verify(_stored(text, contract), contract, target, progress=progress)
-    return seal(verdict, contract, target, backward=backward, progress=progress)
+    shipped = seal(verdict, contract, target, backward=backward, progress=progress)
+    if shipped.kernel:
+        return shipped
+    if backward and carried and shipped.backward_verdict:
+        return _blaming(shipped, "backward_verdict", carried.path, bool(carried.schedules))
+    return _blaming(shipped, "verdict", path, bool(tuned))
+
+
+def _blaming(refused: Shipped, verdict: str, path: Path, tuned: bool) -> Shipped:
+    """Names the file that has to be mended. Only the draft holds tuned schedules, so only it can replay those."""
+    if tuned:
+        note = f"The verdict is on a copy of {path} that has its tuned schedules. Mend the original."
+        return refused.model_copy(update={"notes": [note]})
+    return refused.model_copy(update={verdict: in_the_original(getattr(refused, verdict), path)})
 
 
 def seal(
@@ -71,10 +86,11 @@ def seal(
     """
     if verdict.status != "accepted":
         return Shipped(kernel=None, verdict=verdict)
-    draft, notes = KernelFile(verdict.kernel), _notes(contract, target)
+    draft = KernelFile(verdict.kernel)
     judged = verdict.kernel_hash, verdict.contract.hash, verdict.target, verdict.schedule
     if judged != (draft.hash, contract.hash, target.name, {}):
         raise UsageError(f"The verdict is not about {draft.path} as it is now. Export it again.")
+    notes = _notes(draft.source, contract, target)
     source, carried, second = backward_source(draft.source), backward or library_backward(contract, target), None
     if source and carried:
         if say := how.get("progress"):
@@ -87,14 +103,16 @@ def seal(
             shipped = seal(verify(alone, contract, target, workloads=workloads, **how), contract, target)
             notes.append(f"It has no gradients, since the library's {carried.contract.name} was {second.status}.")
             return shipped.model_copy(update={"backward_verdict": second, "notes": notes})
-    top = header(contract, target, verdict, (carried.contract, second) if carried and second else None)
-    shipped = Shipped(kernel=None, verdict=_lower_by(verdict, top.count("\n")), backward_verdict=second, notes=notes)
+    top = header(draft.source, contract, target, verdict, (carried.contract, second) if carried and second else None)
+    verdict = renumbered(verdict, lambda line: line + top.count("\n"))
+    shipped = Shipped(kernel=None, verdict=verdict, backward_verdict=second, notes=notes)
     return shipped.at(_stored(top + draft.source, contract))
 
 
-def _notes(contract: Contract, target: Target) -> list[str]:
-    unlaunchable = f"PyTorch has no tensors on {target.name}, so the file's `{contract.name}` function only raises."
-    return [] if target.torch_device else [unlaunchable]
+def _notes(text: str, contract: Contract, target: Target) -> list[str]:
+    if target.torch_device is None:
+        return [f"PyTorch has no tensors on {target.name}, so the file's `{contract.name}` function only raises."]
+    return [compilations(text, contract)] if dynamic_dimensions(text) == [] else []
 
 
 def _stored(text: str, contract: Contract) -> Path:
@@ -102,13 +120,3 @@ def _stored(text: str, contract: Contract) -> Path:
     folder = store.home().resolve() / "cache" / "exports" / digest(text)
     write_atomically(path := folder / f"{contract.name}.py", text)
     return path
-
-
-def _lower_by(part: Any, lines: int) -> Any:
-    """Moves every source line that a verdict names."""
-    if isinstance(part, list):
-        return [_lower_by(each, lines) for each in part]
-    if not isinstance(part, BaseModel):
-        return part
-    moved = {name: value and value + lines if name == "line" else _lower_by(value, lines) for name, value in part}
-    return part.model_copy(update=moved)

@@ -20,8 +20,9 @@ from tilewright.contracts.model import Contract, Workload
 from tilewright.contracts.targets import Target, load_target
 from tilewright.evals.formats.imported import origin_of
 from tilewright.evals.formats.kernelbench import KIND
-from tilewright.kernels.export import check_place, check_standalone, own_part, read_kernel
+from tilewright.kernels.export import check_place, own_part, read_kernel
 from tilewright.kernels.interface import target_data
+from tilewright.kernels.needs import check_standalone
 from tilewright.kernels.renaming import bound_names, free_name, used_names
 from tilewright.verifier.candidate import KernelFile, target_facts
 from tilewright.verifier.pipeline import verify

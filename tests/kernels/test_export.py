@@ -212,3 +212,21 @@ def test_refuses_what_would_not_run_alone(tmp_path, source, words):
     with pytest.raises(UsageError, match=words):
         export(kernel, "softmax", TARGET, tmp_path / "out.py")
     assert not (tmp_path / "out.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "packages"),
+    [
+        ("from pkg.util import TILE", ()),
+        ("from pkg import util", ()),
+        ("import common", ("pkg", "pkg/k")),
+        ("__import__('pkg.util')", ("pkg", "pkg/k")),
+    ],
+)
+def test_refuses_a_kernel_that_needs_the_rest_of_its_repository(tmp_path, source, packages):
+    (tmp_path / "pkg/k").mkdir(parents=True)
+    for file in ("pkg/util.py", "common.py", *(f"{each}/__init__.py" for each in packages)):
+        (tmp_path / file).touch()
+    (kernel := tmp_path / "pkg/k/sq.py").write_text(source)
+    with pytest.raises(UsageError, match="would not travel"):
+        export(kernel, "softmax", TARGET, tmp_path / "out.py")

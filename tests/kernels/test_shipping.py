@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 from tilewright.cli import app
 from tilewright.contracts.backward import CATALOGUE, link
 from tilewright.contracts.catalogue import load_contract
+from tilewright.contracts.derived.outline import kernel_outline
 from tilewright.contracts.domain import Domain
 from tilewright.contracts.errors import UsageError
 from tilewright.contracts.inputs import make_inputs
@@ -19,15 +21,17 @@ from tilewright.contracts.operators.rowwise import add_rms_norm
 from tilewright.contracts.targets import load_target
 from tilewright.kernels import shipping
 from tilewright.kernels.export import BackwardKernel, backward_source, export
+from tilewright.kernels.needs import dynamic_dimensions
 from tilewright.kernels.shipping import seal, ship
 from tilewright.verifier.candidate import KernelFile
 from tilewright.verifier.pipeline import verify
+from tilewright.verifier.source import HEADER_CLOSING, HEADER_OPENING
 
 CPU = load_target("cpu")
 CONTRACTS = """
 import tilewright
 
-FORM = {"dtypes": ["float32"], "shapes": ["M=64,N=32"], "attributes": {"factor": [0.5, 2]}}
+FORM = {"dtypes": "float32", "shapes": "M=64,N=32", "attributes": {"factor": [0.5, 2]}}
 
 @tilewright.contract("x[M,N]", "bias[N]", **FORM)
 def scaled(x, bias, factor):
@@ -162,6 +166,58 @@ def test_an_unverified_file_claims_nothing(unverified):
     assert "accepted" not in header_of(unverified)
 
 
+OLD_HEADER = f"{HEADER_OPENING}# Evidence accepted, evidence timed\n{HEADER_CLOSING}"
+
+
+def shipped_from(source, contract, folder, **how):
+    (path := folder / "my kernel.py").write_text(source)
+    return ship(path, contract, CPU, **{"verified": False} | how)
+
+
+@pytest.mark.parametrize("above", ["", "# Copyright\n\n", '"""Ours."""\n'])
+def test_an_earlier_header_goes_wherever_it_stands(pair, tmp_path, above):
+    text = shipped_from(above + OLD_HEADER + FORWARD, pair[0], tmp_path).kernel.read_text()
+    assert above + FORWARD in text and "evidence timed" not in text
+    with pytest.raises(UsageError, match="format 9, which needs a newer"):
+        shipped_from(above + OLD_HEADER.replace("format 1", "format 9") + FORWARD, pair[0], tmp_path)
+    with pytest.raises(UsageError, match="format 9, which needs a newer"):
+        KernelFile(tmp_path / "my kernel.py")
+
+
+def test_a_header_in_a_string_is_part_of_the_kernel(pair, tmp_path):
+    source = f'TEXT = """\n{OLD_HEADER}"""\n{FORWARD}'
+    assert source in shipped_from(source, pair[0], tmp_path).kernel.read_text()
+
+
+def test_the_header_names_other_packages_and_what_compiles_again(unverified, pair, tmp_path):
+    assert "It needs only TileLang and PyTorch." in header_of(unverified)
+    assert header_of(unverified).count("each new N or factor or dtype. A new M compiles nothing.") == 2
+    static = shipped_from("import os, yaml\n" + FORWARD.replace('DYNAMIC = ["M"]', ""), pair[0], tmp_path)
+    assert "It needs TileLang and PyTorch, and imports yaml." in header_of(static.kernel)
+    assert "each new M or N or factor" in static.notes[0] and static.notes[0] in header_of(static.kernel)
+    changed = shipped_from(FORWARD + "DYNAMIC.clear()\n", pair[0], tmp_path)
+    assert "except for the sizes that DYNAMIC lists" in header_of(changed.kernel)
+
+
+@pytest.mark.parametrize(("name", "tokens"), [("rms_norm", ["M"]), ("gemm", ["M"]), ("swiglu", ["M"])])
+def test_an_outline_keeps_the_token_dimensions_dynamic(name, tokens):
+    assert dynamic_dimensions(kernel_outline(load_contract(name))) == tokens
+
+
+def test_a_refusal_names_and_replays_the_users_own_file(pair, tmp_path):
+    source = OLD_HEADER + FORWARD.replace("+ bias[j]", "- bias[j]")
+    verdict = shipped_from(source, pair[0], tmp_path, verified=True).verdict
+    finding, path = verdict.findings[0], tmp_path / "my kernel.py"
+    assert (verdict.status, verdict.kernel, verdict.kernel_hash) == ("rejected", str(path), KernelFile(path).hash)
+    assert "- bias[j]" in source.splitlines()[finding.line - 1]
+    assert shlex.split(finding.counterexample.replay)[2] == str(path)
+
+
+def test_a_missing_library_kernel_names_the_flag(mine, tmp_path):
+    done = CliRunner().invoke(app, ["kernels", "export", f"{mine}/ops.py:scaled", "--out", str(tmp_path / "z.py")])
+    assert "--kernel FILE.py" in str(done.exception) and "rms_norm" not in str(done.exception)
+
+
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_the_catalogues_wiring_gives_the_references_gradients(name, monkeypatch):
     monkeypatch.setattr(add_rms_norm, "rounded", lambda value, form: value)  # Rounding has no derivative.
@@ -222,6 +278,7 @@ def test_the_header_gives_the_verdicts_on_this_very_text(mine, tmp_path):
 def test_a_wrong_backward_kernel_is_never_shipped(mine, pair, tmp_path, monkeypatch):
     code, report = exporting(mine, out := tmp_path / "out.py", "wrong")
     assert (code, report["kernel"], report["backward_verdict"]["status"], out.exists()) == (1, None, "rejected", False)
+    assert report["backward_verdict"]["kernel"] == str(mine / "wrong.py")
 
     monkeypatch.setattr(shipping, "library_backward", lambda *_: BackwardKernel(pair[1], mine / "wrong.py"))
     shipped = ship(mine / "forward.py", pair[0], CPU)

@@ -50,7 +50,7 @@ def export(
     check_destination(out)
     second = chosen_backward(operator, chip, backward, backward_kernel)
     with progress(f"export {operator.name}") as say:
-        source = kernel or find(operator, chip)
+        source = kernel or find(operator, chip, "--kernel")
         shipped = ship(source, operator, chip, backward=second, gradients=gradients, verified=verify, progress=say)
     if shipped.kernel:
         if backup := deliver(shipped.kernel, out):
@@ -60,7 +60,7 @@ def export(
     if as_json:
         show_json(shipped)
     elif refusal:
-        show("Nothing was written.")
+        show(" ".join(["Nothing was written.", *shipped.notes]))
         show_verdict(refusal)
     else:
         _show_shipped(shipped)
@@ -102,7 +102,7 @@ def tune(
     with progress(f"tune {operator.name}") as say, workers.pool(ray=ray):
         chip = options.target_from(target)
         tuning = tune(
-            kernel or find(operator, chip),
+            kernel or find(operator, chip, "--kernel"),
             operator,
             chip,
             workloads=workloads,
