@@ -21,6 +21,8 @@ def contract_like(
     kernel: str, inputs: Sequence[str], out: Path | None, *, bind: Any, target: str | None, **how: Any
 ) -> NewContract:
     """`how` is as for `new_like`."""
+    if blank := re.search(r"<[A-Z]+>", str([inputs, how.get("outputs"), how.get("attributes")])):
+        raise UsageError(f"The command still has {blank[0]}, which the code does not show. Put yours in its place.")
     project = nearest_project()
     if project and (name := project.named(kernel)):
         listed = project.operators[name]
@@ -31,7 +33,10 @@ def contract_like(
     file = KernelFile(kernel, bind)
     function = file.entry.function if file.entry else "build"
     if found := Code(file.sources).found(file.path, function):
-        inputs = inputs or signature_of(found).inputs
+        signature = signature_of(found)
+        inputs = inputs or signature.inputs
+        if list(inputs) == signature.inputs and not how.get("in_place"):
+            how["outputs"] = how.get("outputs") or signature.outputs
         bound = parse_binding(bind)
         named = {node.id for each in bound.values() for node in ast.walk(ast.parse(each)) if isinstance(node, ast.Name)}
         settings = {

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from tilewright.contracts.catalogue import load_contract
 from tilewright.contracts.documents import MIB, read_text
 from tilewright.contracts.domain import parse_workloads
-from tilewright.contracts.errors import UsageError, check_stored_format, explained, unknown
+from tilewright.contracts.errors import UsageError, check_stored_format, explained, keys_of, unknown
 from tilewright.contracts.files import write_atomically
 from tilewright.contracts.model import Contract
 from tilewright.contracts.targets import DEFAULT_TARGET, Target, load_target
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from tomlkit import TOMLDocument
 
 FILE = "pyproject.toml"
-_ADVICE = "See docs/own-repo.md."
 
 
 class Operator(BaseModel, frozen=True, extra="forbid"):
@@ -72,7 +71,8 @@ class Project:
             table = _Table.model_validate(read_document(path).unwrap().get("tool", {}).get("tilewright", {}))
         except ValidationError as error:
             check_stored_format(path, error)
-            raise UsageError(f"In {path}, tool.tilewright.{explained(error, 1)}. {_ADVICE}") from None
+            keys = f"The table's keys are {keys_of(_Table)}. An operator's are {keys_of(Operator)}."
+            raise UsageError(f"In {path}, tool.tilewright.{explained(error, 1)}. {keys}") from None
         self.targets, self.ports, self.operators = table.targets, table.ports, table.operators
 
     def address(self, written: str) -> str:
@@ -151,7 +151,7 @@ def read_document(path: Path) -> "TOMLDocument":
     from tomlkit.exceptions import TOMLKitError
 
     try:
-        document = tomlkit.parse(read_text(path, "project file", _ADVICE, MIB))
+        document = tomlkit.parse(read_text(path, "project file", "`tilewright init` drafts one.", MIB))
     except (TOMLKitError, RecursionError) as error:
         raise UsageError(f"{path} is not TOML: {error}. Mend that first.") from None
     if not isinstance(document.get("tool", {}), dict):

@@ -2,11 +2,12 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from tilewright.contracts.dtypes import FORMATS, SPELLINGS
+from tilewright.contracts.imports import parsed
 from tilewright.evals.project.code import Found, tensor_annotations
 
 Axes = tuple[str, ...]
@@ -21,22 +22,42 @@ class Signature:
     # What its assertions ask of a dimension, and of the first tensor's dtype.
     multiples: dict[str, int]
     allowed_dtypes: list[str]
+    # The tensors that a bare kernel writes, and whether its caller has to bring them.
+    written: dict[str, Axes | None]
+    is_given_outputs: bool
+    # Its other parameters that have no default, each with the constant that a call in its file passes, or None.
+    parameters: dict[str, Any]
 
     @property
     def inputs(self) -> list[str]:
         """As `contracts new` takes them. None unless all are known."""
-        declared = [
-            f"{name}{f':{self.dtypes[name]}' if name in self.dtypes else ''}[{','.join(axes)}]"
-            for name, axes in self.tensors.items()
-            if axes
+        return self.declared(self.tensors) if all(self.tensors.values()) else []
+
+    @property
+    def outputs(self) -> list[str]:
+        """Likewise, where tracing cannot find them."""
+        known = all(axes and _dimensions([axes]) <= self.dimensions for axes in self.written.values())
+        return self.declared(self.written) if known and self.is_given_outputs else []
+
+    @property
+    def dimensions(self) -> set[str]:
+        return _dimensions(self.tensors.values())
+
+    def declared(self, tensors: dict[str, Axes | None]) -> list[str]:
+        return [
+            f"{name}{f':{self.dtypes[name]}' if name in self.dtypes else ''}[{','.join(axes or ['<SIZES>'])}]"
+            for name, axes in tensors.items()
         ]
-        return declared if len(declared) == len(self.tensors) else []
+
+
+def _dimensions(shapes: Iterable[Axes | None]) -> set[str]:
+    return {name for axes in shapes for size in axes or () for name in re.findall(r"\b[^\W\d]\w*\b(?!\()", size)}
 
 
 def signature_of(found: Found) -> Signature:
     function, own = found.function, found.kernels.get(found.function.name)
+    written = {name: each for name, each in tensor_annotations(own).items() if _is_written(own, name)} if own else {}
     if own:
-        written = {name for name in tensor_annotations(own) if _is_written(own, name)}
         passed = {name: each for name, each in tensor_annotations(own).items() if name not in written}
         names = list(passed)
     else:
@@ -53,12 +74,53 @@ def signature_of(found: Found) -> Signature:
             spelt = dict(zip(theirs, ours, strict=True)) | spelt
     asked = " ; ".join(_conditions(function))
     multiples = re.findall(r"\b(\w+) % (\d+) [=!]= 0", asked)
-    fixed = {name: dtype for name in names if name in passed and (dtype := _annotated_dtype(passed[name]))}
+    annotated = {name: passed[name] for name in names if name in passed} | written
+    fixed = {name: dtype for name, each in annotated.items() if (dtype := _annotated_dtype(each))}
     first = (
         re.search(rf"\b{names[0]}\.dtype (?:==|!=|in|not in) (\(.*?\)|\[.*?\]|torch\.\w+)", asked) if names else None
     )
     allowed = [each for each in re.findall(r"torch\.(\w+)", first[1] if first else "") if each in FORMATS]
-    return Signature(axes, fixed, {name.upper(): int(step) for name, step in multiples}, allowed)
+    # `build` gets the dimensions by name, so they keep its spelling.
+    is_file = function.name == "build"
+    kept = {each.arg.upper(): each.arg for each in function.args.args} if is_file else {}
+
+    def respelt(sizes: Axes | None) -> Axes | None:
+        return tuple(_renamed(each, kept) for each in sizes or ()) or None
+
+    return Signature(
+        tensors={name: respelt(each) for name, each in axes.items()},
+        dtypes=fixed,
+        multiples={_renamed(name.upper(), kept): int(step) for name, step in multiples},
+        allowed_dtypes=allowed,
+        written={name: respelt(_annotated_axes(each)) for name, each in written.items()},
+        is_given_outputs=is_file or (bool(written) and not _is_decorated(function, "out_idx")),
+        parameters={name: each for name, each in _required(found).items() if name not in (*names, *written)},
+    )
+
+
+def _is_decorated(function: ast.FunctionDef, word: str) -> bool:
+    return any(word in ast.unparse(each) for each in function.decorator_list)
+
+
+def _required(found: Found) -> dict[str, Any]:
+    arguments, constants = found.function.args, dict[str | None, Any]()
+    names = [each.arg for each in arguments.args]
+    for call in (each for each in ast.walk(parsed(found.file)) if isinstance(each, ast.Call)):
+        if ast.unparse(call.func) == found.function.name:
+            given = [*zip(names, call.args, strict=False), *((each.arg, each.value) for each in call.keywords)]
+            numbers = {name: getattr(each, "value", None) for name, each in given}
+            constants = {name: each for name, each in numbers.items() if isinstance(each, int | float)} | constants
+    needed = names[: len(names) - len(arguments.defaults)]
+    needed += [
+        each.arg for each, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True) if not default
+    ]
+    if _is_decorated(found.function, "autotune"):
+        # The tuner's configurations give the rest, and no call shows them.
+        sizes = ast.unparse(
+            ast.Tuple([each for own in found.kernels.values() for each in tensor_annotations(own).values()])
+        )
+        needed = [name for name in needed if name in constants or re.search(rf"\b{name}\b", sizes)]
+    return {name: constants.get(name) for name in needed}
 
 
 def _conditions(function: ast.FunctionDef) -> Iterator[str]:

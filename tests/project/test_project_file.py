@@ -1,6 +1,7 @@
 """`init`, the project file, and what a baseline holds a contract to."""
 
 import json
+import shlex
 import shutil
 import tomllib
 from pathlib import Path
@@ -88,12 +89,73 @@ def test_init_drafts_from_the_code_and_keeps_what_was_there(tmp_path):
             "contract": "softmax",
             "domain": {"N": {"multiple_of": 8}, "dtype": ["float16"]},
         },
-        "lonely": {"entry": "pkg/kernels.py:lonely", "contract": "contracts/lonely.py", "inputs": ["a:float16[N,2*N]"]},
+        "lonely": {
+            "entry": "pkg/kernels.py:lonely",
+            "contract": "contracts/lonely.py",
+            "inputs": ["a:float16[N,2*N]"],
+            "bind": {"n": "N"},
+        },
     }
     assert "tilewright contracts new --like pkg/ops.py:scaled" in drafted.next
 
     file.write_text(edited := file.read_text().replace("contracts/scaled.py", "mine.py"))
     assert not init(tmp_path).added and file.read_text() == edited
+
+
+NORM = """
+import tilelang
+import tilelang.language as T
+
+@tilelang.jit(out_idx=[-1])
+def rms_norm_by_rows(tokens, hidden, threads):
+    @T.prim_func
+    def main(A: T.Tensor((tokens, hidden), "float16"), W: T.Tensor((hidden,), "float16"),
+             B: T.Tensor((tokens, hidden), "float16")):
+        with T.Kernel(tokens, threads=threads) as i:
+            for j in T.Parallel(hidden):
+                B[i, j] = A[i, j] * W[j]
+    return main
+"""
+SHIFT = """
+import tilelang.language as T
+
+def build(n, shift, dtype, target):
+    @T.prim_func
+    def main(x: T.Tensor((n,), dtype), y: T.Tensor((n,), "float32")):
+        with T.Kernel(n, threads=1) as i:
+            y[i] = T.cast(x[i], "float32") + shift
+    return main
+"""
+A_CALL = "\nif __name__ == '__main__':\n    rms_norm_by_rows(64, 1024, threads=32)\n"
+
+
+def test_init_suggests_a_catalogue_contract_and_shows_what_to_fill_in(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "norm.py").write_text(NORM + NORM.replace("rms_norm_by_rows", "arms_normal"))
+    (tmp_path / "shift.py").write_text(SHIFT)
+    drafted = init(tmp_path)
+    norm, said = drafted.added["rms_norm_by_rows"], "\n".join(drafted.notes)
+
+    assert (norm.contract, norm.bind) == ("contracts/rms_norm_by_rows.py", {"tokens": "TOKENS", "hidden": "HIDDEN"})
+    assert said.count("may be the catalogue's") == 1
+    assert "verify norm.py:rms_norm_by_rows --contract rms_norm --bind 'tokens=M,hidden=N,threads=<VALUE>'" in said
+    assert "add to its `bind`: {threads = <VALUE>}" in said
+    assert drafted.next[-1] == "tilewright contracts new --like shift.py --attribute 'shift=<VALUES>'"
+    code, printed = command(*shlex.split(drafted.next[-1])[1:])
+    assert code == 2 and "still has <VALUES>" in printed
+
+
+@pytest.mark.sweep
+def test_the_commands_that_init_prints_work(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "norm.py").write_text(NORM + A_CALL)
+    (tmp_path / "shift.py").write_text(SHIFT)
+    drafted = init(tmp_path)
+    assert drafted.added["rms_norm_by_rows"].bind == {"tokens": "TOKENS", "hidden": "HIDDEN", "threads": 32}
+    for line in drafted.next:
+        code, printed = command(*shlex.split(line.replace("<VALUES>", "0.5"))[1:])
+        assert code == 0, printed
+    assert "x[n] -> y[n] float32" in printed
 
 
 def test_init_gives_the_examples_own_file_but_for_the_ports(repo):
@@ -242,7 +304,7 @@ def test_forge_all_goes_on_where_the_relay_left_it_and_lists_the_port(repo, comm
     shutil.rmtree(repo / "ports")
     file = repo / "pyproject.toml"
     file.write_text("".join(line for line in file.read_text().splitlines(True) if not line.startswith("ports")))
-    words = "forge", "--all", "--only", "soft_cap", "--target", "ascend", "--model", "relay:asked", "--relay-timeout", 1
+    words = "forge", "--all", "--only", "soft_*", "--target", "ascend", "--model", "relay:asked", "--relay-timeout", 1
 
     code, printed = command(*words)
     assert code == 3 and "not ported" in printed

@@ -1,7 +1,9 @@
 """`init`, and what `verify`, `eval` and `forge --all` do with a project file."""
 
 import os
+import shlex
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,8 +16,6 @@ if TYPE_CHECKING:
     from tilewright.evals.project.file import Project
     from tilewright.evals.suites.report import Result
     from tilewright.verifier.subject import Subject
-
-_STATUSES = {"failed": "rejected", "unknown": "inconclusive", "passed": "accepted"}
 
 
 def init(
@@ -36,8 +36,12 @@ def init(
     if drafted.added:
         rows = [(name, each.entry, each.contract, " ".join(each.inputs)) for name, each in drafted.added.items()]
         show_table(["operator", "entry", "contract", "inputs"], rows)
-    lines = [f"\n{drafted.path}: {len(drafted.added)} added, {len(drafted.kept)} kept. Check it, then run:"]
-    show("\n  ".join([*lines, *drafted.next, "tilewright verify"]))
+    show(f"\n{drafted.path}: {len(drafted.added)} added, {len(drafted.kept)} kept. It is a guess, so check it.")
+    for note in drafted.notes:
+        show(f"\nnote: {note}")
+    there = [shlex.join(["cd", str(drafted.path.parent)])] * (drafted.path.parent != Path.cwd())
+    blanks = ", with your own in place of each <...>" * any("<" in each for each in drafted.next)
+    show("\n  ".join([f"\nThen run{blanks}:", *there, *drafted.next, "tilewright verify"]))
 
 
 def this_project(otherwise: str) -> "Project":
@@ -63,6 +67,7 @@ def operator_named(text: str, target: str | None) -> "Subject":
 
 
 def verify_all(target: str | None, effort: str, as_json: bool) -> int:
+    from tilewright.evals.project.summary import summarise
     from tilewright.evals.suites.cases import Settings
     from tilewright.evals.suites.running import evaluate
 
@@ -70,18 +75,22 @@ def verify_all(target: str | None, effort: str, as_json: bool) -> int:
     with progress("verify") as say:
         settings, jobs = Settings(effort, fresh=True, progress=say), options.jobs_from(None)
         results = evaluate(project.path, [target] if target else [], settings=settings, jobs=jobs).results
-    show_json(_as_json(results)) if as_json else show_operators(results)
+    show_json(summarise(results)) if as_json else show_operators(results)
     return _exit_code(results)
 
 
-def forge_all(names: Sequence[str], targets: Sequence[str], fresh: bool, how: dict[str, Any], as_json: bool) -> int:
+def forge_all(only: Sequence[str], targets: Sequence[str], fresh: bool, how: dict[str, Any], as_json: bool) -> int:
     from tilewright.evals.project import porting
+    from tilewright.evals.project.summary import PortingSummary, summarise
 
     project = this_project("Name a contract in place of --all")
+    # A pattern that matches nothing stays, to be refused with the nearest names.
+    matches = ([name for name in project.operators if fnmatchcase(name, pattern)] or [pattern] for pattern in only)
+    names = list(dict.fromkeys(name for group in matches for name in group))
     with progress("forge") as say:
         ported = porting.forge_all(project, names, targets, fresh=fresh, progress=say, **how)
     if as_json:
-        show_json(_as_json(ported.results) | {"runs": ported.runs})
+        show_json(PortingSummary(**dict(summarise(ported.results)), runs=ported.runs))
         return _exit_code(ported.results)
     show_operators(ported.results)
     runs = [(name, each) for name, by_target in ported.runs.items() for each in by_target.values()]
@@ -94,35 +103,21 @@ def forge_all(names: Sequence[str], targets: Sequence[str], fresh: bool, how: di
     return _exit_code(ported.results)
 
 
-def _status(results: "Sequence[Result]") -> Any:
-    return next(status for outcome, status in _STATUSES.items() if any(each.outcome == outcome for each in results))
-
-
 def _exit_code(results: "Sequence[Result]") -> int:
+    from tilewright.evals.project.summary import summarise
     from tilewright.verifier.verdict import EXIT_CODES
 
-    return EXIT_CODES[_status(results)]
-
-
-def _as_json(results: "Sequence[Result]") -> dict[str, Any]:
-    operators: dict[str, dict[Any, Any]] = {}
-    for each in results:
-        shown = {"evidence", "imported", "reference", "also", "narrowed", "findings", "measures"}
-        operators.setdefault(each.name, {})[each.target] = {
-            "status": _STATUSES[each.outcome],
-            **each.model_dump(include={"detail", "kernel", "contract"}),
-            **(each.judged[0].model_dump(include=shown) if each.judged else {"evidence": "none"}),
-        }
-    return {"status": _status(results), "operators": operators}
+    return EXIT_CODES[summarise(results).status]
 
 
 def show_operators(results: "Sequence[Result]") -> None:
     """The team's own table, and under it why each kernel that is not accepted is not."""
+    from tilewright.evals.project.summary import STATUSES
     from tilewright.evals.suites.cases import NOT_PORTED
 
     def cell(result: "Result") -> str:
         if result.outcome != "passed":
-            return NOT_PORTED if result.detail == NOT_PORTED else _STATUSES[result.outcome]
+            return NOT_PORTED if result.detail == NOT_PORTED else STATUSES[result.outcome]
         judged = result.judged[0]
         # A port that is a kernel file is never given the views or the empty tensors that the entry point is.
         less = judged.narrowed or (not judged.also and result.name in widened)
