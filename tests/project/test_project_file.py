@@ -215,8 +215,8 @@ def judged_by(contract, outcome="passed", **fields):
 
 
 def edited(summary, **changes):
-    """The summary gives each a hash of its own, as an edit to its file would."""
-    return SOFTMAX.model_copy(update={"origin": "edited", "summary": summary} | changes)
+    """Each has a hash of its own, as after an edit to its file."""
+    return SOFTMAX.model_copy(update={"origin": "edited", "summary": summary} | changes).in_memory()
 
 
 def with_error(more):
