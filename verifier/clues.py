@@ -1,6 +1,7 @@
 """Clues to the cause of a wrong value, from a few more cases. They add words to a finding, and decide nothing."""
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -21,6 +22,8 @@ _UNEXPLAINED = 0.05
 _TELLING = 8
 # In the units of `expected_cost`. A case that is dearer would be simulated only by windows.
 _ONE_CASE, _ALL_CASES = 0.05, 0.1
+# Of processor time, after which no further case is started: a kernel may be far slower than its sizes suggest.
+_SECONDS = 2.0
 # Just short of whole tiles, a mistake about padding gives the same values for any tile of 8 or more.
 _SHORT_BY = 7
 
@@ -75,9 +78,10 @@ def _clues(examination: Examination, first: Case, padding_blamed: bool) -> Itera
 
 def _affordable(examination: Examination, cases: Iterator[Case]) -> Iterator[Case]:
     spent: dict[Case, float] = {}
+    deadline = time.process_time() + _SECONDS
     for case in (each for each in cases if each not in spent):
         cost = expected_cost(examination.contract, case) if case in examination.domain else math.inf
-        if cost <= min(_ONE_CASE, _ALL_CASES - sum(spent.values())):
+        if cost <= min(_ONE_CASE, _ALL_CASES - sum(spent.values())) and time.process_time() < deadline:
             spent[case] = cost
             yield case
 
