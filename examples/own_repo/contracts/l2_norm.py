@@ -27,5 +27,5 @@ CONTRACT = like_contract(
     # Results along these do not depend on each other, so large shapes are checked this many at a time.
     windows={"TOKENS": 8},
     flops="TOKENS*WIDTH",
-    seal="cb99b83398a3-8caf46f9112d",
+    seal="0a74e57e0ab2-fc0a8adfc504",
 )

@@ -27,5 +27,5 @@ CONTRACT = like_contract(
     # Results along these do not depend on each other, so large shapes are checked this many at a time.
     windows={"TOKENS": 8, "WIDTH": 256},
     flops="TOKENS*WIDTH",
-    seal="41c84248d7e6-e560f30de2ee",
+    seal="911ed0907410-0aeffbbc5d6c",
 )

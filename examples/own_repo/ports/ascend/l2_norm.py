@@ -3,9 +3,11 @@
 # Operator    l2_norm on ascend. What the trusted kernel `norms.py:l2_norm` computes on cuda:sm_90a.
 # Call        l2_norm(x, *, eps=1e-06), with contiguous tensors on one npu device.
 #             It needs only TileLang and PyTorch.
+# Compiling   The first call compiles, and so does the first with each new WIDTH or eps or dtype. A new TOKENS compiles
+#             nothing.
 # Contract    x[TOKENS, WIDTH] -> result[TOKENS, WIDTH]
 #             The results are what `norms.py:l2_norm` gives, in exact arithmetic.
-#             Hash 47f6184e8b384a51, origin derived.
+#             Hash 1f78ce6cafea52d1, origin derived.
 # Values      Finite, within float16's range, and such that the outputs fit their dtype.
 #             The call checks sizes and dtypes, and not values.
 # Accuracy    Derived from the reference kernel, for each element: float32 arithmetic with fast exp, log and division,

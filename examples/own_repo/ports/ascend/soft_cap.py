@@ -3,9 +3,11 @@
 # Operator    soft_cap on ascend. What the trusted kernel `activations.py:soft_cap` computes on cuda:sm_90a.
 # Call        soft_cap(x, bias, *, cap=30.0), with contiguous tensors on one npu device.
 #             It needs only TileLang and PyTorch.
+# Compiling   The first call compiles, and so does the first with each new WIDTH or cap or dtype. A new TOKENS compiles
+#             nothing.
 # Contract    x[TOKENS, WIDTH], bias[WIDTH] -> result[TOKENS, WIDTH]
 #             The results are what `activations.py:soft_cap` gives, in exact arithmetic.
-#             Hash ce0a699a804ce9ee, origin derived.
+#             Hash b82830f3e4bdcf71, origin derived.
 # Values      Finite, within float16's range, and such that the outputs fit their dtype.
 #             The call checks sizes and dtypes, and not values.
 # Accuracy    Derived from the reference kernel, for each element: float32 arithmetic with fast exp, log and division,
