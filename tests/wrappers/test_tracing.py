@@ -31,6 +31,7 @@ def test_a_wrapper_becomes_fills_casts_and_launches_each_with_its_own_options(sh
     program, _ = shop.check()
     assert [step.kind for step in program.steps] == ["fill", "call", "copy", "call"]
     assert [each.pass_options for each in program.kernels] == [{"tl.disable_warp_specialized": True}, {}]
+    assert program.has_atomics, "what looks through a program must see the kernels of a wrapper"
 
 
 @pytest.mark.parametrize(

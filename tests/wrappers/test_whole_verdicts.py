@@ -138,3 +138,15 @@ def test_what_needs_a_build_function_says_so(shop, words):
     done = command(*words, "rms_norm", "--kernel", shop.address())
     assert done.returncode == 2
     assert "existing code" in " ".join(done.stderr.split())
+
+
+@pytest.mark.sweep
+def test_a_fault_that_shows_only_at_whole_tiles_of_the_kernel_s_own_size(shop):
+    shop.edit("(M, N, dtype, block=128)", "(M, N, dtype, block=704)", "kernels.py")
+    # The last tile's length is taken as the remainder, which is 0 where that tile is whole.
+    shop.edit("if part * block + j < N:", "if part < (N - 1) // block or j < N % block:", "kernels.py")
+    verdict = verify(
+        shop.address("kernels.py:lazy_swiglu"), "swiglu", "cuda:sm_80", device=False, shapes=["M=8,N=4096"]
+    )
+    assert (verdict.status, verdict.findings[0].code) == ("rejected", "unwritten-output")
+    assert verdict.findings[0].counterexample.dims["N"] % 704 == 0

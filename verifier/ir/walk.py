@@ -41,13 +41,15 @@ _CHILDREN = {
     While: lambda node: (node.condition, *node.body),
     Launch: lambda node: (*node.grid, *node.threads, *node.body),
     Section: lambda node: (*node.threads, *node.body),
-    Function: lambda node: node.body,
     tuple: lambda node: node,
 }
 
 
 def children(node: Any) -> Iterable[Any]:
-    return _CHILDREN[type(node)](node) if type(node) in _CHILDREN else ()
+    if type(node) in _CHILDREN:
+        return _CHILDREN[type(node)](node)
+    # A wrapper's program is a subclass.
+    return node.body if isinstance(node, Function) else ()
 
 
 def walk(root: Any) -> Iterator[Any]:
