@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -150,3 +151,17 @@ def test_a_fault_that_shows_only_at_whole_tiles_of_the_kernel_s_own_size(shop):
     )
     assert (verdict.status, verdict.findings[0].code) == ("rejected", "unwritten-output")
     assert verdict.findings[0].counterexample.dims["N"] % 704 == 0
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("name", "contract", "how", "code"),
+    [
+        ("replicated_atomic", "rms_norm", {"bind": "means=torch.empty(M, device='cuda')"}, "replicated-update"),
+        ("safe_value_under_tma", "softmax", {"domain": "N%8==0,N<=512"}, "safe-value-lost"),
+    ],
+)
+def test_a_pattern_that_tilelang_miscompiles_is_found_in_existing_code_too(name, contract, how, code):
+    kernel = Path(__file__).parents[2] / "evals/corpus/faults" / name / "wrong.py"
+    verdict = verify(f"{kernel}:build", contract, "cuda:sm_90a", device=False, **how)
+    assert (verdict.status, verdict.findings[0].code) == ("rejected", code)
