@@ -39,7 +39,7 @@ class Material:
     def search(self, question: str, limit: int) -> list[Card]:
         if not self.cards:
             return []
-        hits = ask(question, len(all_cards()), self._backend).hits
+        hits = ask(question, len(all_cards()), self._backend).cards
         return [self.cards[hit.id] for hit in hits if hit.id in self.cards][:limit]
 
     def on_the_contract(self, limit: int) -> list[Card]:

@@ -47,7 +47,7 @@ def score(questions: Sequence[Question], cards: Sequence["Card"]) -> Score:
         answer = ask(each.text, FIRST, cards=cards)
         alone = {"dense": similarities(cards, each.text, cards), "lexical": scores(cards, each.text)}
         firsts = {method: sorted(by_id, key=by_id.__getitem__, reverse=True)[:FIRST] for method, by_id in alone.items()}
-        firsts["hybrid"] = [hit.id for hit in answer.hits]
+        firsts["hybrid"] = [hit.id for hit in answer.cards]
         for method, ids in firsts.items():
             found[method] += bool({*ids} & {*each.answers})
         missed += [] if {*firsts["hybrid"]} & {*each.answers} else [each.thread]

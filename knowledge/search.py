@@ -28,7 +28,7 @@ class Hit(BaseModel, frozen=True):
 
 
 class Answer(BaseModel, frozen=True):
-    hits: list[Hit]
+    cards: list[Hit]
     notes: list[str]
 
 
@@ -52,7 +52,7 @@ def ask(
         cards = [*built_in_cards(), *own]
     among = _filtered(cards, backend, kind)
     if not among:
-        return Answer(hits=[], notes=["No card is of that backend and kind."])
+        return Answer(cards=[], notes=["No card is of that backend and kind."])
     try:
         meaning = similarities(cards, text, among)
     except Unavailable as reason:
@@ -73,7 +73,7 @@ def ask(
         notes.append(NO_GOOD_MATCH + (" These are only the nearest." if best else ""))
     notes += filter(None, map(outdated, best))
     hits = [Hit(id=card.id, title=card.title, text=card.text, sources=card.sources) for card in best]
-    return Answer(hits=hits, notes=notes)
+    return Answer(cards=hits, notes=notes)
 
 
 def _checked(text: str, limit: int) -> str:

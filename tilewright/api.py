@@ -90,7 +90,7 @@ def forge(
 
 
 def ask(text: str, *, limit: int = 3, backend: str | None = None, kind: str | None = None) -> Answer:
-    """The best cards for a question, an API name or a pasted error, as `hits`. `notes` says what limits them."""
+    """The best cards for a question, an API name or a pasted error, as `cards`. `notes` says what limits them."""
     from tilewright.knowledge.search import ask
 
     return ask(text, limit=limit, backend=backend, kind=kind)

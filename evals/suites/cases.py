@@ -72,7 +72,7 @@ class Question(Case):
     def run(self, settings: Settings) -> Result:
         from tilewright.knowledge.search import ask
 
-        found = [hit.id for hit in ask(self.text, FIRST).hits]
+        found = [hit.id for hit in ask(self.text, FIRST).cards]
         if answer := next((id for id in found if id in self.answers), None):
             return self.result("passed", f"{answer} is number {found.index(answer) + 1}")
         return self.result("failed", f"finds {', '.join(found) or 'nothing'}, and not {' or '.join(self.answers)}")

@@ -15,7 +15,7 @@ BY_MEANING = "feline pets"
 SCRIPT = """from tilewright.knowledge.card import load_cards
 from tilewright.knowledge.search import ask
 answer = ask("T.gemm_v2", cards=[card for card in load_cards() if card.id.startswith("r")])
-print(answer.hits[0].id, *answer.notes)"""
+print(answer.cards[0].id, *answer.notes)"""
 TRACEBACK = """Traceback (most recent call last):
   File "attention.py", line 31, in main
     T.gemm(q_shared, k_shared, scores, transpose_B=True)
@@ -45,7 +45,7 @@ def cards(card_text):
 
 
 def ids(answer):
-    return [hit.id for hit in answer.hits]
+    return [hit.id for hit in answer.cards]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_finds_a_card_by_symptom_name_or_traceback(model, question, wanted):
 
 
 def test_a_hit_is_the_whole_card():
-    [hit] = ask(TRACEBACK, limit=1).model_dump(mode="json")["hits"]
+    [hit] = ask(TRACEBACK, limit=1).model_dump(mode="json")["cards"]
     assert set(hit) == {"id", "title", "text", "sources"}
     assert hit["text"] == next(card.text for card in load_cards() if card.id == "gemm-tile-shapes")
 
@@ -78,7 +78,7 @@ def test_says_when_nothing_matches(question):
 def test_filters(home, cards):
     assert ids(ask("kitten railway", backend="hip", cards=cards)) == ["cats"]
     assert ids(ask("kitten railway", kind="pattern", cards=cards)) == ["trains"]
-    assert ask("kitten", backend="metal", cards=cards).hits == []
+    assert ask("kitten", backend="metal", cards=cards).cards == []
 
 
 def test_marks_a_card_for_another_version(home, card_text):
@@ -135,7 +135,7 @@ def test_without_chroma_it_is_lexical_and_says_so(monkeypatch, cards):
     monkeypatch.setitem(sys.modules, "chromadb", None)
     answer = ask("kitten", cards=cards)
     assert ids(answer) == ["cats"] and "Chroma did not load" in answer.notes[0]
-    assert ask(BY_MEANING, cards=cards).hits == []
+    assert ask(BY_MEANING, cards=cards).cards == []
 
 
 def test_a_home_that_cannot_be_written_leaves_lexical_search(model, home, monkeypatch, cards):

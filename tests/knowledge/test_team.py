@@ -44,7 +44,7 @@ def test_a_note_is_found_after_its_file_is_gone(write, encoding):
     team.add([path])
     path.unlink()
 
-    hit = ask("zebra partition").hits[0]
+    hit = ask("zebra partition").cards[0]
     assert (hit.id, hit.title, hit.text) == ("team-my-notes", "Our cluster", NOTE.strip())
 
 
@@ -86,7 +86,7 @@ def test_a_long_note_is_cut_at_its_headings_and_loses_no_word(write):
 
     assert all(len(each) <= MAX_CHARACTERS for each in texts().values())
     assert " ".join(texts().values()).split() == text.split()
-    assert ask("word2x650").hits[0].title == "Handbook: Part 2"
+    assert ask("word2x650").cards[0].title == "Handbook: Part 2"
 
 
 def test_a_file_is_updated_by_its_path_and_a_namesake_is_kept_apart(write):
@@ -146,7 +146,7 @@ def test_a_file_of_a_later_format_is_named_and_left_alone(write):
     team.add([write("later.md", "Other words.")])
 
     answer = ask("zebra partition")
-    assert answer.hits[0].id == "team-n" and str(later) in answer.notes[0]
+    assert answer.cards[0].id == "team-n" and str(later) in answer.notes[0]
     assert later.read_text() == '{"format": 2}'
 
 

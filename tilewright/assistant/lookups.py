@@ -34,7 +34,7 @@ def search(text: str, limit: int, backend: str | None, kind: str | None) -> repl
     from tilewright.knowledge.search import ask
 
     answer, cards = ask(text, limit=limit, backend=backend, kind=kind), {each.id: each for each in all_cards()}
-    return replies.Cards(cards=[card_text(cards[hit.id]) for hit in answer.hits], notes=answer.notes)
+    return replies.Cards(cards=[card_text(cards[hit.id]) for hit in answer.cards], notes=answer.notes)
 
 
 def card(id: str) -> replies.CardText:

@@ -31,9 +31,9 @@ def ask(
     for note in answer.notes:
         complain(note)
     if as_json:
-        show_json(answer.hits)
+        show_json(answer.cards)
     else:
-        show("\n\n\n".join(_readable(find_card(hit.id)) for hit in answer.hits))
+        show("\n\n\n".join(_readable(find_card(hit.id)) for hit in answer.cards))
 
 
 def _readable(card: "Card") -> str:
