@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType, SimpleNamespace
+from typing import get_args
 
 import typer
 import yaml
@@ -16,56 +17,63 @@ import tilewright
 from tilewright import pytest_plugin
 from tilewright.agent.options import Options
 from tilewright.assistant.server import make_server
-from tilewright.cli import app
+from tilewright.cli import USAGE_EXIT_CODE, app
 from tilewright.cli.doctor import Check
-from tilewright.contracts.targets import TARGETS, plug_ins
+from tilewright.contracts import reference_docs
+from tilewright.contracts.targets import TARGETS, Target, plug_ins
+from tilewright.kernels.interface import function_text
 from tilewright.verifier import candidate, jobs
-from tilewright.verifier.findings import CODES
-from tilewright.verifier.verdict import EXIT_CODES, LEVELS, STAGES
+from tilewright.verifier.findings import CODES, Severity
+from tilewright.verifier.performance.remarks import REMARKS
+from tilewright.verifier.verdict import EXIT_CODES, LEVELS, STAGES, Outcome
 
 ROOT = Path(__file__).parents[2]
 LISTING = Path(__file__).with_suffix(".yaml")
-HEADER = """\
-# Tilewright's public surface. Nothing here may disappear or change; every module that is not named here is internal.
+# Keys that are printed or stored for Tilewright's own use.
+INTERNAL = ("Reply.message", "Attempt.exchange", "runs show.exchanges", "eval.results.terms", "bench.kernels.key")
+HEADER = f"""\
+# Tilewright's public surface. Nothing here may disappear or change. Every module, member or key that is not named is
+# internal, and may change. That holds for these keys too, although they are printed:
+#   {", ".join(INTERNAL)}.
 # Brackets hold what is positional or required, `...` marks a flag that repeats, and key=Name points into `records`.
-# `make docs` lists what was added.
+# A bare =Name stands for all of that record's keys.
+# An operator has its signature, dtypes and kinds of values, and is in tilewright.ops. `make docs` lists what was added.
 """
 
 # What each command prints with --json, and what users write in files. A list's rows are described as one.
 PRINTED = {
+    "verify": "cli.printed:Explained",
+    "verify, on a project": "evals.project.summary:Summary",
     "forge": "agent.result:Forged",
+    "forge, for several targets": "agent.result:ForgedForEach",
+    "forge, with --all": "evals.project.summary:PortingSummary",
     "ask": "knowledge.search:Hit",
     "init": "evals.project.drafting:Drafted",
     "eval": "evals.suites.report:Report",
     "tune": "kernels.tune:Tuning",
     "bench": "kernels.bench_report:Bench",
+    "bundle": "cli.printed:Bundled",
+    "bundle, with --import": "cli.printed:BundleImport",
     "profile": "verifier.msprof.diagnosis:Report",
-    "targets, beside those of Target": "verifier.reach:Reach",
+    "targets": "cli.printed:Chip",
     "contracts list": "contracts.listing:Listed",
-    "contracts show": "contracts.model:Contract",
     "contracts show, of a primitive": "contracts.primitives:Primitive",
     "contracts check": "contracts.selftest:Check",
     "contracts new": "contracts.derived.api:NewContract",
+    "knowledge list": "cli.printed:ListedCard",
     "knowledge add": "knowledge.team:Added",
     "knowledge check": "knowledge.check:CheckReport",
     "kernels list": "kernels.matrix:Row",
     "kernels export": "kernels.shipping:Shipped",
+    "kernels sweep": "verifier.verdict:Verdict",
+    "runs": "cli.printed:ListedRun",
+    "runs list": "cli.printed:ListedRun",
     "runs show": "agent.record:Run",
-    "kernelbench import, flashinfer import": "evals.formats.imported:Report",
+    "runs show, with --attempt": "agent.record:Attempt",
+    "kernelbench import": "evals.formats.imported:Report",
     "kernelbench export": "evals.formats.model_new:Exported",
+    "flashinfer import": "evals.formats.imported:Report",
     "flashinfer export": "evals.formats.flashinfer_export:Exported",
-}
-# Keys that a command's own module spells out.
-SPELT = {
-    "verify, beside those of Verdict": ("judging", "cards id title"),
-    "verify, on a project": ("project", "status operators detail kernel contract evidence narrowed findings measures"),
-    "forge --all, beside those": ("project", "runs"),
-    "forge, for several targets": ("forging", "status targets"),
-    "bundle": ("bundle", "bundle kernels name kernel target cases"),
-    "bundle --import": ("bundle", "kernels name refused verdict"),
-    "targets, further": ("machine", "operators"),
-    "knowledge list": ("cards", "id kind confidence title"),
-    "runs list": ("runs", "id contract target status attempts tokens seconds author"),
 }
 WRITTEN = {
     "tool.tilewright": "evals.project.file:_Table",
@@ -74,7 +82,7 @@ WRITTEN = {
     "derived contract": "contracts.derived.recipe:Recipe",
     "targets.toml": "contracts.targets.plug_ins:_File",
 }
-# Records that many replies hold are listed once. `verify` and `kernels sweep` print Verdicts.
+# Records that many replies hold are listed once.
 SHARED = {
     "Verdict": "verifier.verdict:Verdict",
     "Finding": "verifier.findings:Finding",
@@ -84,10 +92,18 @@ SHARED = {
     "Speed": "agent.record:Speed",
     "Choice": "kernels.tune:Choice",
     "Timing": "verifier.verdict:Timing",
-    "Target": "contracts.targets:Target",
+    "Forged": "agent.result:Forged",
+    "Reply": "agent.reply:Reply",
+    "Measure": "evals.suites.report:Measure",
+    "Cell": "kernels.matrix:Cell",
+    "Source": "knowledge.card:Source",
 }
-# Of these classes, only the named members are promised.
+# Of these classes, only the named members are promised. One that is in `records` also has its keys as members.
 MEMBERS = {
+    "contracts.model:Contract": "name family summary dims attributes dtypes inputs outputs workloads origin hash",
+    "verifier.verdict:Verdict": "address",
+    "testing:Case": "name kind",
+    "authoring:Miss": "tensor index got want bound wrong checked rule",
     "plug_in:Backend": "target hardware guide check missing_lowering missing_toolchain missing_device",
     "plug_in:Program": "function target",
     "verifier.ir.nodes:Call": "op args dtype",
@@ -97,29 +113,37 @@ MEMBERS = {
     "emulation.api:Simulated": "tiles summary",
     "emulation.externs:Elements": "load store dtype",
     "emulation.session:SimulationError": "code file line",
-    "knowledge.search:Answer": "hits notes",
+    "knowledge.search:Answer": "cards notes",
 }
 
 
 def surface():
     return {
         "python": dict(_python(tilewright)) | {"tilewright.forge, options": list(_forge_options())},
-        "members": {name.partition(":")[2]: _members(_found(name), each.split()) for name, each in MEMBERS.items()},
+        "members": {name.partition(":")[2]: _members(_found(name), each.split()) for name, each in MEMBERS.items()}
+        | {"an exported function": _exported_members()},
         "commands": dict(_commands(typer.main.get_command(app), "tilewright")) | {"pytest": _pytest_flags()},
-        "json": _records(PRINTED) | dict(_spelt()) | {"doctor": list(Check._fields)},
-        "records": _records(SHARED),
-        "files": _records(WRITTEN) | {"kernel": [*jobs._DECLARATIONS, *candidate.target_facts(TARGETS["cpu"])]},
+        "json": _records(PRINTED)
+        | dict(_keys("contracts show", reference_docs.schema()))
+        | {"doctor": list(Check._fields)},
+        "records": _records(SHARED, by_name=False),
+        "files": _records(WRITTEN)
+        | {"targets.toml.target": [name for name in Target.model_fields if name not in plug_ins.RESERVED]}
+        | {"kernel": [*jobs._DECLARATIONS, *candidate.target_facts(TARGETS["cpu"])]},
         "mcp": dict(asyncio.run(_mcp())),
+        "operators": {name: _operator(tilewright.load_contract(name)) for name in dir(tilewright.ops)},
         "names": {
             "entry points": [*_entry_points(), plug_ins.GROUP],
             "extras": [name for name in _project()["optional-dependencies"] if name != "dev"],
             "environment": sorted(_environment()),
-            "exit codes": [f"{status}={code}" for status, code in EXIT_CODES.items()],
+            "exit codes": [f"{name}={code}" for name, code in (*EXIT_CODES.items(), ("usage", USAGE_EXIT_CODE))],
             "stages": list(STAGES),
             "evidence": list(LEVELS),
+            "outcomes": list(get_args(Outcome)),
+            "severities": list(get_args(Severity)),
             "findings": list(CODES),
+            "advice": list(REMARKS),
             "targets": [name for name, target in TARGETS.items() if not target.plug_in],
-            "operators, in tilewright.ops too": dir(tilewright.ops),
         },
     }
 
@@ -138,7 +162,7 @@ def _python(module):
             yield from _python(value)
         elif inspect.isfunction(value):
             yield path, _parameters(value)
-        elif name == "Fault":
+        elif name in ("Fault", "Miss"):
             yield path, _parameters(value)[:1]
         elif inspect.isclass(value) and issubclass(value, BaseModel) and module is tilewright.authoring:
             yield path, _fields(value)
@@ -152,7 +176,8 @@ def _parameters(function):
 
 
 def _fields(model):
-    fields = {name: each for name, each in model.model_fields.items() if name not in ("files", "defined_as")}
+    set_by_tilewright = ("files", "defined_as", "origin", "derived_from", "memory_token")
+    fields = {name: each for name, each in model.model_fields.items() if name not in set_by_tilewright}
     return _needing([name for name, each in fields.items() if each.is_required()], fields)
 
 
@@ -167,6 +192,26 @@ def _forge_options():
 def _members(kind, names):
     known = {*dir(kind), *(name for each in kind.__mro__ for name in inspect.get_annotations(each))}
     return [name for name in names if name in known or name in kind.__init__.__code__.co_names]
+
+
+def _exported_members():
+    names = {"_operator": SimpleNamespace(op=None)}
+    exec(function_text(tilewright.load_contract("swiglu"), TARGETS["cpu"]), names)
+    return list(vars(names["swiglu"]))
+
+
+def _operator(contract):
+    """All that a kernel is written against is one item, since even a further dimension or attribute would break it."""
+
+    dims, attributes = sorted(each.name for each in contract.dims), contract.attributes
+    keywords = " ".join([*dims, *(f"{each.name}={each.tried[0]}" for each in attributes)])
+    inputs, outputs = (" ".join(map(_tensor, side)) or "nothing" for side in (contract.inputs, contract.outputs))
+    return [f"({keywords}) {inputs} -> {outputs}", *contract.dtypes, *(each.name for each in contract.values)]
+
+
+def _tensor(operand):
+    sizes = re.sub(r" (?=[^\w'])|(?<=[^\w']) ", "", ",".join(operand.shape))
+    return f"{operand.name}[{sizes}]" + f":{operand.dtype}" * bool(operand.dtype) + " in place" * operand.in_place
 
 
 def _commands(command, path):
@@ -186,15 +231,17 @@ def _pytest_flags():
     return flags
 
 
-def _records(models):
-    schemas = {name: TypeAdapter(_found(each)).json_schema(mode="serialization") for name, each in models.items()}
-    return {path: keys for name, schema in schemas.items() for path, keys in _keys(name, schema)}
-
-
-def _spelt():
-    for command, (module, keys) in SPELT.items():
-        source = inspect.getsource(_found(f"cli.{module}"))
-        yield command, [key for key in keys.split() if f'"{key}"' in source]
+def _records(models, by_name=True):
+    """With `by_name`, a model that is a shared record, or extends one, has `=Name` in place of that record's keys."""
+    found = {}
+    for path, place in models.items():
+        schema = TypeAdapter(model := _found(place)).json_schema(mode="serialization")
+        bases = [name for name, each in SHARED.items() if by_name and _found(each) in model.__mro__]
+        inherited = {key for name in bases for key in _found(SHARED[name]).model_fields}
+        schema["properties"] = {key: each for key, each in schema["properties"].items() if key not in inherited}
+        found |= _keys(path, schema)
+        found[path][:0] = [f"={name}" for name in bases]
+    return found
 
 
 def _keys(path, schema, definitions=None):
@@ -202,6 +249,8 @@ def _keys(path, schema, definitions=None):
     definitions = definitions or schema.get("$defs", {})
     keys, inner = [], []
     for key, value in schema["properties"].items():
+        if f"{path}.{key}" in INTERNAL:
+            continue
         held = re.findall(r"#/\$defs/(\w+)", str(value))
         shared = [name for name in held if name in SHARED]
         keys.append(f"{key}={shared[0]}" if shared else key)

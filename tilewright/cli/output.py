@@ -6,9 +6,12 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import pydantic_core
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 # What a terminal would act on, the marks that reorder a line, and halves of surrogate pairs.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -51,7 +54,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
-def show_rows(rows: Sequence[Iterable[tuple[str, Any]]], as_json: bool) -> None:
+def show_rows(rows: "Sequence[BaseModel]", as_json: bool) -> None:
     """As a table whose headings are the models' fields."""
     show_json(rows) if as_json else show_table(list(dict(rows[0])), [list(dict(row).values()) for row in rows])
 
