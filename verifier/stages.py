@@ -15,6 +15,8 @@ def run_stages(examination: Examination, case: Case | None, device: bool) -> Fau
     """The first fault, made small and explained."""
     backend = examination.builds.backend
     no_device = backend.missing_device() if device else "the device was not asked for"
+    if not no_device and examination.contract.memory_token:
+        no_device = "the device's process cannot load a contract that exists only in memory; define it in a file"
     coverage = Coverage(examination, really_run=backend.runs_anywhere and not no_device)
     if no_device:
         examination.record.skipped["run"] = no_device

@@ -3,9 +3,9 @@
 import tomllib
 from importlib import metadata, util
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, ValidationError, field_validator
+from pydantic import BaseModel, ValidationError, model_validator
 
 from tilewright.contracts.errors import check_format, explained
 from tilewright.contracts.targets.model import Target
@@ -19,12 +19,11 @@ class _File(BaseModel, extra="forbid"):
     format: Literal[1]
     target: list[Target]
 
-    @field_validator("target")
-    @classmethod
-    def _sets_nothing_reserved(cls, targets: list[Target]) -> list[Target]:
-        if given := [name for name in RESERVED if any(name in each.model_fields_set for each in targets)]:
+    @model_validator(mode="after")
+    def _sets_nothing_reserved(self) -> Self:
+        if given := [name for name in RESERVED if any(name in each.model_fields_set for each in self.target)]:
             raise ValueError(f"only Tilewright sets `{given[0]}`, so leave it out")
-        return targets
+        return self
 
 
 def add_to(targets: dict[str, Target]) -> dict[str, str]:

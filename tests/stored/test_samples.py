@@ -26,7 +26,7 @@ from tilewright.evals.suites.report import load_baseline
 from tilewright.evals.suites.terms import concessions, terms_of
 from tilewright.kernels import bench, evidence
 from tilewright.kernels.bench_report import Bench
-from tilewright.kernels.export import exported_text, own_part
+from tilewright.kernels.export import backward_source, exported_text, own_part
 from tilewright.kernels.shelf import Shelf
 from tilewright.knowledge.collection import find_card
 from tilewright.verifier.bundle import evidence as imported
@@ -93,9 +93,12 @@ def test_it_is_found_and_read_whole(copy, sample, read):
 @pytest.mark.parametrize(
     ("name", "origin", "hash"),
     [
-        ("by_hand", "edited", "de590bf43233b9a0"),
-        ("derived", "derived", "3965780f1d90bcc7"),
-        ("like", "derived", "ee9946139bf7fa44"),
+        ("by_hand", "edited", "35ae974bc7934cb2"),
+        ("derived", "derived", "064fef3d804c5258"),
+        ("like", "derived", "b7d252bac84c9697"),
+        ("backward", "derived", "59640e96c83c5a1d"),
+        ("judged", "derived", "9ffdb01f1ee72796"),
+        ("fused", "derived", "675c91af7e8730d0"),
     ],
 )
 def test_a_users_contract_keeps_its_hash(name, origin, hash):
@@ -103,6 +106,20 @@ def test_a_users_contract_keeps_its_hash(name, origin, hash):
     contract = load_contract(f"contracts/{name}.py")
 
     assert (contract.origin, contract.hash) == (origin, hash)
+
+
+def test_the_catalogue_keeps_its_hashes():
+    released = json.loads((SAMPLES / "catalogue.json").read_bytes())
+    changed = [name for name, hash in released.items() if load_contract(name).hash != hash]
+
+    assert changed == [], "Users' tuned schedules and imported results for these would need a migration."
+
+
+def test_an_imported_failure_is_found(copy):
+    (file,) = copy.glob("store/imported/*.json")
+    file.rename(file.with_name(file.name.replace("passed", "failed")))
+
+    assert kept(file).kernel.name == "square_cpu"
 
 
 def test_a_baselines_probes_still_come_out_the_same():
@@ -137,7 +154,14 @@ def test_an_exported_file_keeps_its_hash_and_can_be_exported_again():
     assert own_part(again).strip() == KERNEL.read_text().strip()
 
 
-def test_a_teams_card_an_imported_problem_and_a_plug_in_open(copy):
+def test_an_exported_file_still_gives_its_backward_kernel():
+    carried = backward_source(Path("ports/with_gradient.py").read_text("utf-8"))
+
+    assert own_part(carried).strip() == Path("gradient.py").read_text().strip()
+
+
+def test_a_teams_card_and_note_an_imported_problem_and_a_plug_in_open(copy):
+    assert "We name every tile" in find_card("team-habits").text
     assert [example.wrong for example in find_card("team-ours").examples] == [False, True]
     assert origin_of(load_contract("imported/kb1_square.py"), "kernelbench")[0]["problem"] == "1_Square"
     assert plug_ins._File.model_validate(tomllib.loads((copy / "targets.toml").read_text())).target[0].name == "acme:a1"
@@ -162,7 +186,7 @@ def test_a_run_can_be_resumed():
     [
         ("store/runs/*/run.json", lambda file: find_run("last")),
         ("store/runs/*/setup.json", lambda file: resume("last")),
-        ("store/cards/*.json", lambda file: find_card("team-ours")),
+        ("store/cards/team-ours.json", lambda file: find_card("team-ours")),
         ("repo/baseline.json", load_baseline),
         ("repo/suite.yaml", load_suite),
         ("repo/pyproject.toml", Project),

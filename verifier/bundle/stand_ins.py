@@ -161,7 +161,8 @@ class BaseModel:
             return hook(self)
         return {name: _dumped(value) for name, value in self if not _fields(self._model)[name][1].exclude}
 
-    def model_dump_json(self) -> str:
+    def model_dump_json(self, **filters: Any) -> str:
+        """The filters serve only hashes, and none is compared here."""
         return json.dumps(self.model_dump())
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:

@@ -24,5 +24,5 @@ CONTRACT = derived_contract(
     # Results along these do not depend on each other, so large shapes are checked this many at a time.
     windows={"M": 8, "N": 256},
     flops="M*N",
-    seal="28ea5688e965-e4406709fbce",
+    seal="703c1a38d13f-d9dc15cd8cf3",
 )

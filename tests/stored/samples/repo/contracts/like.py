@@ -25,5 +25,5 @@ CONTRACT = like_contract(
     # Results along these do not depend on each other, so large shapes are checked this many at a time.
     windows={"M": 8},
     flops="M*N",
-    seal="a597475918c9-927987238339",
+    seal="681222f55748-e2fe8249a8e7",
 )

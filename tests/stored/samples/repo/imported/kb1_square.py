@@ -24,5 +24,5 @@ CONTRACT = derived_contract(
     # Results along these do not depend on each other, so large shapes are checked this many at a time.
     windows={"M": 256},
     flops="M",
-    seal="f54d5b03afec-bafb9ffab1dc",
+    seal="3130e85a1649-ecb1266494c5",
 )

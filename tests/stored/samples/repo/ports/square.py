@@ -3,19 +3,20 @@
 # Operator    square on cpu. Squares each element.
 # Call        square(x), with contiguous tensors on one cpu device.
 #             It needs only TileLang and PyTorch.
+# Compiling   The first call compiles, and so does the first with each new N or dtype. A new M compiles nothing.
 # Contract    x[M, N] -> y[M, N]
 #             y = x²
-#             Hash de590bf43233b9a0, origin edited.
+#             Hash 35ae974bc7934cb2, origin edited.
 # Values      Finite, within float16's range, and such that the outputs fit their dtype.
 #             The call checks sizes and dtypes, and not values.
 # Accuracy    Float32 arithmetic.
 # Domain      M 1 to 8; N 32; dtype float32
-#             Larger sizes and other attribute values were not tested.
+#             Not tested, though the call may take them: larger M. Refused by the call: any other N or dtype.
 # Evidence    accepted, evidence timed, with TileLang 0.1.16. Run on AMD EPYC, one core.
 #             passed: trace, static, lower, compile, simulate, run, profile
-#             38 cases; shapes: 7 simulated whole, 7 lowered, 7 compiled, 7 run
+#             36 cases; shapes: 5 simulated whole, 5 lowered, 5 compiled, 5 run
 #             narrowed-domain: The verdict holds only within DOMAIN = {'N': [32]}.
-#             This is about the text below this header, whose kernel hash is 7afeeddcca0f49ec. Any edit voids it.
+#             This is about the text below this header, whose kernel hash is 1505395222d4e64d. Any edit voids it.
 # Gradients   None: asking for one raises.
 #
 # ==== End of the header ====
@@ -84,7 +85,16 @@ class _Signature:
         for ranges in self.domains:
             for name, allowed in ranges.items():
                 if name in fields and not self.within(fields[name], allowed):
-                    raise ValueError(f"{self.name}: {name} is {fields[name]!r}, and this kernel takes {allowed}.")
+                    refusal = f"{self.name}: {name} is {fields[name]!r}, and this kernel takes {allowed}."
+                    raise ValueError(refusal + self.remedy(ranges, name, fields[name]))
+
+    def remedy(self, ranges: dict[str, _Any], name: str, value: _Any) -> str:
+        if ranges is not self.contract["ranges"]:
+            return " To take more, widen the kernel's DOMAIN and export it again."
+        if not (self.contract["derived"] and name in self.contract["tried"]):
+            return ""
+        values = ",".join(f"{each}" for each in (*self.contract["tried"][name], value))
+        return f" To add it, run `tilewright contracts new` with --attribute {name}={values}, and export it again."
 
     def outputs(self, fields: dict[str, _Any]) -> list[tuple[list[_Any], _Any]]:
         import torch
@@ -409,13 +419,14 @@ _CONTRACT = {
     'mutated': [],
     'keywords': [],
     'tried': {},
+    'derived': False,
     'dtype': 'float32',
     'read': [('M', 0, 0), ('N', 0, 1)],
     'ranges': {'M': {'min': 1}, 'N': {'min': 1}, 'dtype': ['float32']},
     'constraints': [],
 }
 _launcher = _Launcher(_CONTRACT, _TARGET, globals())
-_operator = _Operator(_launcher, 'square_e6864742')
+_operator = _Operator(_launcher, 'square_570d1de4')
 
 
 def _function(_operator):

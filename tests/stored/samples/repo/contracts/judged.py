@@ -1,0 +1,29 @@
+"""The contract of largest. Its error bound is derived from the function on every use.
+
+After an edit, run `tilewright contracts check` on this file. Verdicts then give its origin as `edited`.
+"""
+
+from tilewright.authoring import derived_contract
+
+CONTRACT = derived_contract(
+    __file__,
+    format=1,
+    function="../more_functions.py:largest",
+    judge="../more_functions.py:any_maximum",
+    name="largest",
+    inputs=["x[M,N]"],
+    outputs=["out:int64[M]"],
+    constraints=[],
+    dtypes=["float32"],
+    # The kinds of inputs on which the function stays finite and fits its dtypes.
+    values=[
+        "signed", "spread", "positive", "integers", "large", "tiny", "faint", "offset", "negative", "outlier", "ramp",
+        "mixed", "zeros",
+    ],
+    # What is timed. Sizes are tested up to the largest.
+    workloads={"M=8,N=32": "M=8,N=32"},
+    # Results along these do not depend on each other, so large shapes are checked this many at a time.
+    windows={"M": 8},
+    flops="M*N",
+    seal="052ee2681975-ae0f0725f7d9",
+)
