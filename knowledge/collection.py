@@ -17,7 +17,7 @@ from tilewright.verifier.versions import tilelang_version
 # Findings with many unrelated causes, and the card that holds for any kernel. Any other has to fit the case.
 _GENERAL_CARDS = {"wrong-value": "float32-arithmetic", "wrong-signature": "kernel-file"}
 # A value that is off by more than so many bounds, and by this share of itself, is not a matter of rounding.
-_GROSS_BOUNDS, _GROSS_SHARE = 16, 0.02
+_GROSS_BOUNDS, _GROSS_SHARE, _GROSS_CARD = 16, 0.02, "value-far-off"
 
 
 @cache
@@ -49,7 +49,7 @@ def _installed() -> str:
 
 
 def cards_for(code: str, message: str = "", limit: int = 2, source: str = "", gross: bool = False) -> list[Card]:
-    """The cards for a finding, best first. `source` is the kernel's text. A `gross` error gets no general card."""
+    """The cards for a finding, best first. `source` is the kernel's text, and `gross` says that a value is far off."""
 
     def rank(card: Card) -> tuple[int, int, bool, int]:
         is_main = card.findings[:1] == (code,)
@@ -58,8 +58,9 @@ def cards_for(code: str, message: str = "", limit: int = 2, source: str = "", gr
     words = _words(f"{code} {message}")
     cards = [card for card in all_cards() if code in card.findings or card.quoted_in(message)]
     if general := _GENERAL_CARDS.get(code):
+        general, unfit = (_GROSS_CARD, general) if gross else (general, _GROSS_CARD)
         cards = [card for card in cards if card.quoted_in(message) or card.named_in(message)] or [
-            card for card in cards if (not gross if card.id == general else _may_be_about(card, source))
+            card for card in cards if card.id == general or (card.id != unfit and _may_be_about(card, source))
         ]
     return sorted(cards, key=rank, reverse=True)[: max(limit, 0)]
 

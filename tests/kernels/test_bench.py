@@ -18,7 +18,7 @@ TARGET, NAMES = "cuda:sm_80", ["softmax", "swiglu"]
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_HOME", str(tmp_path / "home"))
-    monkeypatch.setattr(library, "find", lambda contract, target: tmp_path / f"{contract.name}.py")
+    monkeypatch.setattr(library, "find", lambda contract, target, flag: tmp_path / f"{contract.name}.py")
     for name in NAMES:
         (tmp_path / f"{name}.py").write_text("def build(): pass\n")
     return tmp_path

@@ -99,4 +99,4 @@ cannot run:
     - "dpkg -x *"
   It is how a measured figure was made, and takes hours:
     - "python -m tilewright.evals.mutation *"
-    - "tilewright bench --jobs 15"
+    - "tilewright bench --jobs 14"

@@ -63,7 +63,7 @@ def test_the_card_on_rounding_is_not_offered_for_a_gross_error(got, offered):
     example = Counterexample(**case.model_dump(), got=got, want=1.0, bound=0.001)
     cards = cards_on_finding(Finding(code="wrong-value", message="", counterexample=example), "absent.py")
 
-    assert ("float32-arithmetic" in [card.id for card in cards]) == offered
+    assert [card.id for card in cards] == ["float32-arithmetic" if offered else "value-far-off"]
 
 
 @pytest.mark.parametrize(

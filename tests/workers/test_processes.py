@@ -69,9 +69,15 @@ def test_a_worker_sees_the_senders_imported_results_and_not_its_own(jobs, tmp_pa
 def test_a_contract_that_was_edited_on_the_way_is_refused(jobs, tmp_path):
     file = Path(shutil.copy(CONTRACT, tmp_path))
     parcel = pack(partial(jobs.look_at, file, load_contract(file)), with_files=False)
-    file.write_text(file.read_text() + "# edited\n")
+    file.write_text(file.read_text() + "EDITED = True\n")
     with pytest.raises(UsageError, match="another contract"):
         unpack(parcel.perform())
+
+
+def test_a_contract_that_exists_only_in_memory_is_not_sent(jobs):
+    changed = load_contract(load_contract("softmax").model_copy(update={"error": None}))
+    with pytest.raises(UsageError, match="only in memory"):
+        pack(partial(jobs.look_at, CONTRACT, changed), with_files=False)
 
 
 def test_without_ray_the_error_names_the_extra(monkeypatch):

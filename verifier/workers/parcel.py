@@ -45,6 +45,10 @@ def pack(work: Callable[[], Any], with_files: bool, named: Iterable[Path] = ()) 
 
     def label(value: Any) -> tuple[Any, ...] | None:
         if isinstance(value, Contract):
+            if value.memory_token:
+                raise UsageError(
+                    f"A worker cannot load {value.name}, which exists only in memory. Define it in a file."
+                )
             if value.origin != "catalogue":
                 files.update(readable_sources(value.file), value.files)
             return "contract", os.fsencode(value.address), value.hash
