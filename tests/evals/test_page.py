@@ -31,12 +31,12 @@ def test_the_report_in_a_browser(tmp_path):
     finding = Finding(code="wrong-value", message="Far off.", line=2, counterexample=example)
     judged = Judged(status="rejected", findings=[finding], code=CODE)
     now = report(
-        {"slow": 20, "fine": 10},
+        {"slow": 20, "fine": 10, "same": 10},
         Result(name="gate", kind="kernel", outcome="failed", detail="rejected", judged=[judged]),
         regressions=[Difference(name=name, target=None, reason="worse") for name in ("gate", "slow")],
         changes=[Difference(name="slow", target=None, reason="the generated source differs", diff="-a\n+b")],
     )
-    (file := tmp_path / "report.html").write_text(as_html(now, report({"slow": 10, "fine": 10})), "utf-8")
+    (file := tmp_path / "report.html").write_text(as_html(now, report({"slow": 10, "fine": 10, "same": 10})), "utf-8")
 
     with browsers.sync_playwright() as driver:
         offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
