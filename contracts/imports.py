@@ -90,18 +90,20 @@ def parsed(file: Path) -> ast.Module:
         return ast.parse("")
 
 
-def _imports(file: Path) -> set[tuple[int, str]]:
-    """Each import as (leading dots, dotted name)."""
-    imports: set[tuple[int, str]] = set()
-    for node in ast.walk(parsed(file)):
+def imports_in(tree: ast.AST) -> Iterator[tuple[ast.stmt | ast.expr, int, str]]:
+    """Each import as (node, leading dots, dotted name)."""
+    for node in ast.walk(tree):
         match node:
             case ast.Import(names=names):
-                imports.update((0, alias.name) for alias in names)
+                yield from ((node, 0, alias.name) for alias in names)
             case ast.ImportFrom(module=module, names=names, level=level):
-                imports.update((level, f"{module or ''}.{alias.name}") for alias in names)
+                yield from ((node, level, f"{module or ''}.{alias.name}") for alias in names)
             case ast.Call(
                 func=ast.Name(id="import_module" | "__import__") | ast.Attribute(attr="import_module"),
                 args=[ast.Constant(value=str(name)), *_],
             ):
-                imports.add((len(name) - len(name.lstrip(".")), name))
-    return imports
+                yield node, len(name) - len(name.lstrip(".")), name
+
+
+def _imports(file: Path) -> set[tuple[int, str]]:
+    return {(level, name) for _, level, name in imports_in(parsed(file))}

@@ -2,12 +2,12 @@
 
 import ast
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
 from tilewright.contracts.errors import UsageError
+from tilewright.contracts.imports import imports_in
 
 # TVM comes inside TileLang.
 _ALWAYS_THERE = {*sys.stdlib_module_names, "torch", "tilelang", "tvm", "tvm_ffi"}
@@ -18,8 +18,8 @@ def check_standalone(source: str, path: Path) -> None:
         compile(source, str(path), "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:
         raise UsageError(f"{path} is not valid Python: {error}. Verify it before you export it.") from error
-    for node, module in _imports(source):
-        if module.partition(".")[0] in ("", "tilewright") or _is_the_users(module.split("."), path):
+    for node, level, module in imports_in(ast.parse(source)):
+        if level or module.partition(".")[0] in ("", "tilewright") or _is_the_users(module.split("."), path):
             raise UsageError(
                 f"Line {node.lineno} of {path} (`{ast.unparse(node)}`) imports code that would not travel with one "
                 "exported file. Copy what it needs into the kernel file."
@@ -28,7 +28,7 @@ def check_standalone(source: str, path: Path) -> None:
 
 def other_packages(source: str) -> set[str]:
     """What it imports, besides Python's own modules, TileLang and PyTorch."""
-    return {module.partition(".")[0] for _, module in _imports(source)} - _ALWAYS_THERE
+    return {module.partition(".")[0] for _, _, module in imports_in(ast.parse(source))} - _ALWAYS_THERE
 
 
 def dynamic_dimensions(source: str) -> list[str] | None:
@@ -42,21 +42,6 @@ def dynamic_dimensions(source: str) -> list[str] | None:
                     with suppress(ValueError, TypeError):
                         return list(ast.literal_eval(value))
     return None if uses else []
-
-
-def _imports(source: str) -> Iterator[tuple[ast.stmt | ast.expr, str]]:
-    """With each dotted name. A relative one starts with a dot."""
-    for node in ast.walk(ast.parse(source)):
-        match node:
-            case ast.Import(names=names):
-                yield from ((node, each.name) for each in names)
-            case ast.ImportFrom(module=module, names=names, level=level):
-                yield from ((node, f"{'.' * level}{module or ''}.{each.name}") for each in names)
-            case ast.Call(
-                func=ast.Name(id="import_module" | "__import__") | ast.Attribute(attr="import_module"),
-                args=[ast.Constant(value=str(name)), *_],
-            ):
-                yield node, name
 
 
 def _is_the_users(parts: list[str], kernel: Path) -> bool:
